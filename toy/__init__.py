@@ -1,0 +1,42 @@
+"""Train small attention-only transformers, and find the circuits that they learned.
+
+    model, task = toy.load("motif")
+    toy.heads(model, task)
+
+Names are imported on first use, so that `toy --help` need not wait for torch.
+"""
+
+from typing import Any
+
+from toy.catalog import ANALYSES, resolve
+
+__version__ = "0.1.0"
+
+_TARGETS = (
+    "errors:ToyError",
+    "model.config:Config",
+    "model.transformer:Transformer",
+    "tasks:get_task",
+    "tasks.task:Task",
+    "tasks.task:Examples",
+    "training.checkpoint:load",
+    "training.checkpoint:save",
+    "training.loop:train",
+    "intervene.edits:ablate",
+    "intervene.edits:edit",
+    "intervene.edits:patch",
+    "intervene.edits:project",
+    *(entry.target for entry in ANALYSES.values()),
+)
+_EXPORTS = {target.partition(":")[2]: target for target in _TARGETS}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'toy' has no attribute {name!r}")
+    return resolve(_EXPORTS[name])
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

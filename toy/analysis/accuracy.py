@@ -1,0 +1,107 @@
+"""How often is the model right, on which slices, and where is it most wrong?"""
+
+from dataclasses import dataclass
+
+import torch
+
+from toy.analysis.data import Data
+from toy.analysis.predict import Prediction, predict
+from toy.analysis.statistics import wilson
+from toy.model.transformer import Transformer
+from toy.result import Bars, Block, Figure, Result, Table, percent
+from toy.tasks.task import Task
+from toy.training.evaluate import Tally, evaluate, scored_logits
+
+MISTAKES = 5
+
+
+@dataclass(frozen=True)
+class Mistake:
+    context: str  # the input up to the position
+    position: int
+    answer: str
+    predicted: str
+    probability: float  # that the model gave the right answer
+
+
+@dataclass(repr=False)
+class Accuracy(Result):
+    examples: int
+    accuracy: float
+    interval: tuple[float, float]
+    sequence_accuracy: float
+    loss: float
+    slices: dict[str, float]
+    counts: dict[str, int]
+    held_out: dict[str, float]
+    mistakes: list[Mistake]
+    prediction: Prediction | None
+
+    def describe(self) -> list[Block]:
+        shares = {"overall": self.accuracy, **self.slices}
+        shares |= {f"held out: {name}": share for name, share in self.held_out.items()}
+        chart = Bars("Accuracy by slice", list(shares), {"": list(shares.values())}, percent=True)
+        blocks: list[Block] = [
+            *(self.prediction.describe() if self.prediction else []),
+            f"On {self.examples:,} {'input' if self.prediction else 'fresh examples'}: "
+            f"{percent(self.accuracy, 3)} of scored tokens are right, and "
+            f"{percent(self.sequence_accuracy, 3)} of whole sequences. Loss {self.loss:.4f}.",
+            Table(
+                ["slice", "accuracy", "tokens"],
+                [[name, percent(share, 3), self.counts.get(name)] for name, share in shares.items()],
+            ),
+            Figure([chart]),
+        ]
+        if self.mistakes:
+            columns = ["worst mistakes", "answer", "predicted", "p(answer)"]
+            rows = [[m.context, m.answer, m.predicted, m.probability] for m in self.mistakes]
+            blocks.append(Table(columns, rows))
+        return blocks
+
+
+def accuracy(
+    model: Transformer,
+    task: Task | None,
+    *,
+    input: str | None = None,
+    examples: int = 10_000,
+    seed: int = 0,
+) -> Accuracy | Prediction:
+    """Accuracy by slice, with the worst mistakes. An input with no right answer is only predicted."""
+    data = Data(model, task, examples, seed, input)
+    prediction = None if input is None else predict(model, task, input=input)
+    if prediction and not any(prediction.answers):
+        return prediction
+    task, vocab = data.require_task(), model.config.output_vocab
+    tally = Tally()
+    mistakes: list[Mistake] = []
+    for batch in data.chunks():
+        logits = scored_logits(model, batch).cpu()
+        tally.add(batch, logits)
+        wrong = (logits.argmax(-1) != batch.answers).nonzero()[:, 0]
+        chance = logits[wrong].softmax(-1)[torch.arange(len(wrong)), batch.answers[wrong]]
+        for index in chance.argsort()[:MISTAKES]:
+            row, position = batch.scored.nonzero()[wrong[index]].tolist()
+            context = task.decode(batch.tokens[row, : position + 1])
+            answer, predicted = batch.answers[wrong[index]], logits[wrong[index]].argmax()
+            mistakes.append(
+                Mistake(context, position, vocab[answer], vocab[predicted], float(chance[index]))
+            )
+        mistakes = sorted(mistakes, key=lambda mistake: mistake.probability)[:MISTAKES]
+
+    variants = task.held_out() if input is None else {}
+    return Accuracy(
+        examples=data.count,
+        accuracy=tally.accuracy,
+        interval=wilson(tally.right["overall"], tally.counts["overall"]),
+        sequence_accuracy=tally.sequence_accuracy,
+        loss=tally.losses["overall"],
+        slices=tally.slices,
+        counts=dict(tally.counts),
+        held_out={
+            name: evaluate(model, variant, max(1, examples // 5), seed).accuracy
+            for name, variant in variants.items()
+        },
+        mistakes=mistakes,
+        prediction=prediction,
+    )

@@ -1,0 +1,69 @@
+"""Expanding a frozen model into paths: each layer is either skipped or crossed by one head."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from toy.model.linear import Frozen
+
+MAX_PATHS = 64
+BEAM = 1000  # partial paths followed into the next layer, when the largest must be searched for
+
+Path = tuple[tuple[int, int], ...]  # the (layer, head) pairs that it crosses
+
+
+def path_name(path: Path) -> str:
+    return ">".join(f"{layer}.{head}" for layer, head in path) or "direct"
+
+
+def count_paths(frozen: Frozen) -> int:
+    return int((frozen.model.config.n_heads + 1) ** frozen.model.config.n_layers)
+
+
+def choose_paths(frozen: Frozen, start: Tensor, size: Callable[[Tensor], Tensor]) -> list[Path]:
+    """Every path, or the largest ones. `size` maps streams [path, ...] to one number each."""
+    config = frozen.model.config
+    if count_paths(frozen) <= MAX_PATHS:
+        choices = product([None, *range(config.n_heads)], repeat=config.n_layers)
+        every = [tuple((layer, h) for layer, h in enumerate(c) if h is not None) for c in choices]
+        return sorted(every, key=lambda path: (len(path), path))
+
+    paths: list[Path] = [()]
+    streams = start[None]
+    beam = max(MAX_PATHS, min(BEAM, 2**24 // start.numel()))
+    for layer in range(config.n_layers):
+        final = layer == config.n_layers - 1
+        measure = size if final else lambda x: x.flatten(1).norm(dim=1)
+        heads = range(config.n_heads)
+        sizes = [measure(streams), *(measure(frozen.head(layer, h, streams)) for h in heads)]
+        order = torch.cat(sizes).argsort(descending=True, stable=True)
+        # Room is left for the terms "rest" and "bias".
+        kept = [divmod(i, len(paths)) for i in order[: MAX_PATHS - 2 if final else beam].tolist()]
+        streams = torch.stack([frozen.head(layer, h - 1, streams[i]) if h else streams[i] for h, i in kept])
+        paths = [(*paths[i], (layer, h - 1)) if h else paths[i] for h, i in kept]
+    return paths
+
+
+def expand(frozen: Frozen, start: Tensor, paths: Sequence[Path]) -> Iterator[tuple[str, Tensor]]:
+    """Each path's logits, then those of all the others as "rest"."""
+    streams: dict[Path, Tensor] = {(): start}
+
+    def stream(path: Path) -> Tensor:
+        if path in streams:
+            return streams[path]
+        if path[:-1] not in streams:
+            streams[path[:-1]] = stream(path[:-1])
+        return frozen.head(*path[-1], streams[path[:-1]])
+
+    kept = torch.zeros_like(start)
+    for path in paths:
+        own = stream(path)
+        kept = kept + own
+        yield path_name(path), frozen.logits(own)
+    if len(paths) < count_paths(frozen):
+        everything = start
+        for layer in range(frozen.model.config.n_layers):
+            everything = frozen.layer(layer, everything)
+        yield "rest", frozen.logits(everything - kept)

@@ -1,0 +1,152 @@
+"""Where does each head look, and does it copy what it sees?"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool
+from torch import Tensor
+
+from toy.analysis.data import Data
+from toy.model.linear import fold
+from toy.model.transformer import Transformer
+from toy.result import HIDDEN, Attention, Block, Figure, Heatmap, Result, Table
+from toy.tasks.batch import Batch
+from toy.tasks.task import Task
+
+ROLE_THRESHOLD = 0.5
+# Scores that describe a pattern's shape rather than a place, with the level that names a role.
+SHAPES = {"spread": ("broad", 0.85), "positional": ("fixed positions", 0.7)}
+STANDARD = ("previous_token", "duplicate_token", "induction", "self", "first_position", "copying")
+
+
+@dataclass(repr=False)
+class Heads(Result):
+    source: str
+    heads: dict[str, dict[str, float | None]]
+    roles: dict[str, str]
+    attention: Attention | None = field(metadata=HIDDEN)
+
+    def score(self, head: str, name: str) -> float:
+        return self.heads[head].get(name) or 0.0
+
+    def best(self, name: str) -> str:
+        """The head with the highest score `name`."""
+        return max(self.heads, key=lambda head: self.score(head, name))
+
+    def with_role(self, role: str) -> list[str]:
+        return [head for head, own in self.roles.items() if own == role]
+
+    def describe(self) -> list[Block]:
+        if not self.heads:
+            return ["This model has no heads."]
+        # Further scores are shown only where they name a role.
+        named = {role.replace(" ", "_") for role in self.roles.values()}
+        names = [name for name in next(iter(self.heads.values())) if name in {*STANDARD, *named}]
+        titles = [name.replace("_", " ") for name in names]
+        rows = [[head, self.roles[head], *(self.heads[head][n] for n in names)] for head in self.heads]
+        values = [[self.score(head, name) for name in names] for head in self.heads]
+        chart = Heatmap("Head scores", values, list(self.heads), titles, "", "head", limit=1, numbers=True)
+        return [
+            f"The share of each head's attention that goes to each kind of position, on {self.source}. "
+            "Copying runs from 1 (it boosts the token that it sees) to -1 (it suppresses it).",
+            Table(["head", "role", *titles], rows),
+            Figure([chart]),
+            *([self.attention] if self.attention else []),
+        ]
+
+
+def heads(
+    model: Transformer,
+    task: Task | None = None,
+    *,
+    input: str | None = None,
+    examples: int = 1000,
+    seed: int = 0,
+) -> Heads:
+    """Each head's attention scores, copying score and role."""
+    data, config = Data(model, task, examples, seed, input), model.config
+    sums: dict[tuple[int, str], Tensor] = defaultdict(lambda: torch.zeros(config.n_heads))
+    counts: dict[tuple[int, str], float] = defaultdict(float)
+    mean_patterns = torch.zeros(config.n_layers, config.n_heads, data.length, data.length)
+    visits = torch.zeros(config.n_layers, 1, data.length, 1)
+    for batch in data.chunks():
+        trace, places = model.run(batch.tokens), landmarks(model, task, batch)
+        for layer in range(config.n_layers):
+            # In the last layer, only scored positions reach an answer. Position 0 has no choice.
+            queries = (batch.scored if layer == config.n_layers - 1 else batch.present).clone()
+            queries[:, 0] = False
+            pattern = trace[f"{layer}.pattern"].cpu().float() * queries[:, None, :, None]
+            for name, keys in places.items():
+                sums[layer, name] += torch.einsum("bhqk,bqk->h", pattern, keys.float())
+                counts[layer, name] += int((queries & keys.any(-1)).sum())
+            most = torch.arange(1, data.length + 1).clamp(min=2).log()
+            sums[layer, "spread"] += (torch.special.entr(pattern).sum(-1) / most).sum((0, 2))
+            counts[layer, "spread"] += int(queries.sum())
+            sums[layer, "positional"] += pattern.square().sum((0, 2, 3))
+            mean_patterns[layer] += pattern.sum(0)
+            visits[layer] += queries.sum(0)[:, None]
+
+    # The share of the pattern's energy that is the same on every input.
+    fixed = (mean_patterns.square() / visits.clamp(min=1)).sum((2, 3))
+    scores: dict[str, dict[str, float | None]] = {}
+    for head in config.heads:
+        layer, index = config.locate(head)
+        scores[head] = {
+            name: float(sums[layer, name][index]) / count if count else None
+            for (own, name), count in counts.items()
+            if own == layer
+        }
+        positional = float(fixed[layer, index] / sums[layer, "positional"][index])
+        scores[head]["positional"] = positional if data.count > 1 else None
+        scores[head]["copying"] = copying(model, layer, index)
+    attention = None
+    if data.words is not None and scores:
+        attention = Attention(data.words, {head: trace[f"{head}.pattern"][0] for head in scores})
+    return Heads(data.source, scores, {head: role(own) for head, own in scores.items()}, attention)
+
+
+def landmarks(model: Transformer, task: Task | None, batch: Batch) -> dict[str, Bool[Tensor, "batch query key"]]:
+    """For each score, the keys that it counts."""
+    tokens, vocab = batch.tokens, model.config.vocab
+    position = torch.arange(tokens.shape[1])
+    back = position[:, None] - position
+    duplicate = (tokens[:, :, None] == tokens[:, None]) & (back > 0)
+    places = {
+        "previous_token": back == 1,
+        "duplicate_token": duplicate,
+        "induction": F.pad(duplicate, (1, -1)),  # one after an earlier copy of the current token
+        "self": back == 0,
+        "first_position": position == 0,
+    }
+    if task is not None:
+        index = {word: i for i, word in enumerate(model.config.output_vocab)}
+        as_output = torch.tensor([index.get(word, -2) for word in vocab])[tokens]
+        places["answer_token"] = batch.targets[:, :, None] == as_output[:, None]
+        for name, words in task.token_groups().items():
+            places[name] = torch.tensor([word in words for word in vocab])[tokens][:, None]
+    return {name: (keys & (back >= 0)).expand_as(duplicate) for name, keys in places.items()}
+
+
+def copying(model: Transformer, layer: int, head: int) -> float | None:
+    """Σλ / Σ|λ| over the eigenvalues of the head's token-to-logit matrix."""
+    outputs = {word: i for i, word in enumerate(model.config.output_vocab)}
+    shared = [(i, outputs[word]) for i, word in enumerate(model.config.vocab) if word in outputs]
+    if len(shared) < 2:
+        return None
+    (rows, columns), block = torch.tensor(shared).T, model.blocks[layer]
+    reads = model.W_E[rows] @ fold(block.norm, block.W_V[head])
+    writes = block.W_O[head] @ fold(model.norm, model.W_U)[:, columns]
+    # A shift of all logits changes nothing. And AB has the eigenvalues of the smaller BA.
+    eigenvalues = torch.linalg.eigvals(((writes - writes.mean(1, keepdim=True)) @ reads).cpu())
+    return float(eigenvalues.sum().real / eigenvalues.abs().sum().clamp(min=1e-12))
+
+
+def role(scores: dict[str, float | None]) -> str:
+    """The first place that draws half of the attention, or else the pattern's shape."""
+    for name, score in scores.items():
+        label, level = SHAPES.get(name, (name.replace("_", " "), ROLE_THRESHOLD))
+        if name != "copying" and score is not None and score >= level:
+            return label
+    return "mixed"

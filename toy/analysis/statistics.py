@@ -1,0 +1,55 @@
+"""95% intervals, and measures of agreement."""
+
+import math
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+Z = 1.96
+
+
+def wilson(hits: float, count: int) -> tuple[float, float]:
+    """The interval of a proportion. It stays sensible at 0 and 1."""
+    if not count:
+        return 0.0, 1.0
+    centre = (hits + Z**2 / 2) / (count + Z**2)
+    half = Z * math.sqrt(hits * (count - hits) / count + Z**2 / 4) / (count + Z**2)
+    return max(0.0, centre - half), min(1.0, centre + half)
+
+
+class Ratio:
+    """Σ top / Σ bottom over independent examples, in constant memory. With no bottom, a mean."""
+
+    def __init__(self) -> None:
+        self.moments = torch.zeros(3, 3, dtype=torch.float64)
+
+    def add(self, top: Float[Tensor, " n"], bottom: Float[Tensor, " n"] | None = None) -> "Ratio":
+        ones = torch.ones(len(top), dtype=torch.float64)
+        rows = torch.stack([top.cpu().double(), ones if bottom is None else bottom.cpu().double(), ones])
+        self.moments += rows @ rows.T
+        return self
+
+    @property
+    def value(self) -> float:
+        return float(self.moments[0, 2] / self.moments[1, 2])
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """By the delta method."""
+        residual = torch.tensor([1.0, -self.value, 0.0], dtype=torch.float64)
+        spread = (residual @ self.moments @ residual).clamp(min=0).sqrt()
+        half = float(Z * spread / self.moments[1, 2].abs())
+        return self.value - half, self.value + half
+
+
+def pearson(x: Tensor, y: Tensor) -> float:
+    return float(torch.corrcoef(torch.stack([x.double(), y.double()]))[0, 1])
+
+
+def spearman(x: Tensor, y: Tensor) -> float:
+    def ranks(values: Tensor) -> Tensor:
+        ordered = values.sort().values  # ties share the mean of their ranks
+        return torch.searchsorted(ordered, values) + torch.searchsorted(ordered, values, right=True)
+
+    return pearson(ranks(x), ranks(y))

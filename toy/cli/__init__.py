@@ -1,0 +1,1 @@
+"""The command line. Each command imports torch only once its arguments are read."""

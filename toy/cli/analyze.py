@@ -1,0 +1,63 @@
+"""Explain a model."""
+
+import argparse
+import inspect
+from pathlib import Path
+from typing import Any
+
+from toy.catalog import ANALYSES, resolve
+from toy.cli.common import add_json, add_set, check_output, note, number, print_result, write_result
+from toy.errors import ToyError, choose
+from toy.options import parse_settings
+
+# Each flag is the keyword argument of the same name, in the analyses that have one.
+FLAGS: dict[str, dict[str, Any]] = {
+    "input": dict(metavar="TEXT", help="analyse this one input, not the task's examples"),
+    "other": dict(metavar="TEXT", help="the counterfactual of --input"),
+    "examples": dict(type=number, metavar="N"),
+    "seed": dict(type=number, metavar="N"),
+    "heads": dict(action="append", metavar="1.0,1.1", help="a set of heads; may be repeated"),
+    "baseline": dict(metavar="resample|mean|zero", help="ablate: what replaces a head's output"),
+    "site": dict(metavar="KIND", help="patch: out, q, k, v, pattern or resid"),
+    "direction": dict(metavar="break|restore", help="patch: into the clean run, or into the other"),
+    "method": dict(metavar="NAME", help="edges: exact or attribution"),
+    "threshold": dict(type=float, metavar="X", help="circuit: the faithfulness to keep"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a name from `toy list`, a run folder or a file")
+    parser.add_argument("analysis", metavar="ANALYSIS", nargs="?", default="findings", help="see below")
+    for name, settings in FLAGS.items():
+        parser.add_argument(f"--{name}", **settings)
+    parser.add_argument("--task", metavar="TASK", help="the task to analyse the model on")
+    add_set(parser, "an option of the task; may be repeated")
+    add_json(parser)
+    parser.add_argument("--out", type=Path, metavar="PATH", help="save the figure (.png, .svg, .pdf) or .json")
+    parser.epilog = "analyses:\n" + "\n".join(f"  {n:<14}{e.summary}" for n, e in ANALYSES.items())
+
+
+def run(args: argparse.Namespace) -> int:
+    name = choose("analysis", args.analysis, ANALYSES)
+    if args.out:
+        check_output(args.out)
+    analysis = resolve(ANALYSES[name].target)
+    given = {flag: getattr(args, flag) for flag in FLAGS if getattr(args, flag) is not None}
+    accepted = inspect.signature(analysis).parameters
+    for flag in FLAGS:
+        if flag in given and flag not in accepted:
+            usable = ", ".join(f"--{own}" for own in FLAGS if own in accepted)
+            raise ToyError(f"{name} does not take --{flag}. It takes {usable}.")
+        if flag in accepted and flag not in given and accepted[flag].default is inspect.Parameter.empty:
+            raise ToyError(f"{name} needs --{flag}. Add it.")
+
+    from toy.training.checkpoint import load
+
+    model, task = load(args.model, args.task, parse_settings(args.set))
+    result = analysis(model, task, **given)
+    if args.out:
+        write_result(result, args.out)
+    print_result(result, args)
+    if args.out:
+        note(f"Wrote {args.out}")
+    return 0

@@ -1,0 +1,80 @@
+"""Arguments and output that several commands share."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from toy.errors import ToyError, printable
+from toy.files import write_atomically
+from toy.options import parse_settings, read_toml, whole_number
+
+if TYPE_CHECKING:
+    from toy.result import Result
+
+FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
+SHORTCUTS = ("seed", "layers", "heads", "steps", "recipe")
+
+
+def number(text: str) -> int:
+    """argparse names this function in its message: "invalid number value"."""
+    return whole_number(text)
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+
+def add_set(parser: argparse.ArgumentParser, help: str) -> None:
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=help)
+
+
+def add_training_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("task", metavar="TASK", help="a task from `toy list`")
+    for name in SHORTCUTS[:-1]:
+        parser.add_argument(f"--{name}", type=number, metavar="N")
+    parser.add_argument("--recipe", metavar="NAME", help="default, published or shipped")
+    add_set(parser, "an option of the task or the recipe; may be repeated")
+    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="options, which flags override")
+
+
+def training_options(args: argparse.Namespace) -> dict[str, Any]:
+    from toy.tasks import task_class
+    from toy.training.recipe import tidy
+
+    cls = task_class(args.task)
+    flags = {name: getattr(args, name) for name in SHORTCUTS if getattr(args, name) is not None}
+    from_file = read_toml(args.config) if args.config else {}
+    return {**tidy(cls, from_file), **tidy(cls, parse_settings(args.set)), **flags}
+
+
+def note(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def check_output(path: Path, suffixes: tuple[str, ...] = (*FIGURE_SUFFIXES, ".json")) -> None:
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise ToyError(f"Cannot write this result to {path}. Give --out a file ending in {', '.join(suffixes)}.")
+
+
+def as_json(result: "Result") -> str:
+    return json.dumps(result.to_dict(), allow_nan=False)
+
+
+def write_result(result: "Result", path: Path) -> None:
+    if path.suffix.lower() == ".json":
+        write_atomically(path, as_json(result))
+    else:
+        from toy.show.figures import render
+
+        write_atomically(path, render(result.describe(), path.suffix.lower()[1:]))
+
+
+def print_result(result: "Result", args: argparse.Namespace) -> None:
+    if args.json:
+        print(as_json(result))
+    else:
+        from toy.show.terminal import show
+
+        show(result.describe())

@@ -1,0 +1,47 @@
+"""The `toy` command: choose a subcommand, and turn mistakes into short messages."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from toy import __version__
+from toy.cli import analyze, listing, train
+from toy.errors import ToyError, printable
+
+COMMANDS = {"train": train, "analyze": analyze, "list": listing}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ToyError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = Parser(prog="toy", description="Train small transformers and find their circuits.")
+    parser.add_argument("--version", action="version", version=f"toy {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, module in COMMANDS.items():
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    try:
+        args = parser.parse_args(arguments)
+        status: int = args.run(args)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except ToyError as error:
+        print(f"toy: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        print(f"toy: {printable(cause)}. Check the path and its permissions.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

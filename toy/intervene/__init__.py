@@ -1,0 +1,1 @@
+"""Edits, the graph of edges, and sweeps of many edits."""

@@ -1,0 +1,1 @@
+"""The transformer, the names of its activations, and models built by hand."""

@@ -1,0 +1,73 @@
+"""A model's shape, and the limits on it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from toy.errors import ToyError, require_range, unknown
+
+MAX_PARAMETERS = 50_000_000
+MAX_CONTEXT = 2048
+PAD = "<pad>"
+
+
+@dataclass(frozen=True)
+class AttentionMask:
+    """A limit beyond causality: tokens in `queries` may not attend to tokens in `keys`."""
+
+    queries: tuple[str, ...]
+    keys: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Config:
+    vocab: tuple[str, ...]
+    output_vocab: tuple[str, ...]
+    n_ctx: int
+    n_layers: int = 2
+    n_heads: int = 2
+    d_model: int = 64
+    d_head: int = 32
+    layer_norm: bool = True
+    gains: bool = False
+    biases: bool = False
+    attention_mask: AttentionMask | None = None
+
+    def __post_init__(self) -> None:
+        require_range("layers", self.n_layers, 0, 32)
+        require_range("heads", self.n_heads, 1, 64)
+        require_range("d_model", self.d_model, 1, 4096)
+        require_range("d_head", self.d_head, 1, 1024)
+        require_range("The context length", self.n_ctx, 1, MAX_CONTEXT)
+        if self.n_parameters > MAX_PARAMETERS:
+            raise ToyError(
+                f"This model is too large: {self.n_parameters:,} weights, and the limit is "
+                f"{MAX_PARAMETERS:,}. Lower layers, heads, d_model or d_head."
+            )
+        if mask := self.attention_mask:
+            for token in set(mask.queries + mask.keys) - set(self.vocab):
+                raise unknown("token in the attention mask", token, self.vocab)
+            if set(mask.queries) & set(mask.keys):
+                raise ToyError("The attention mask bars a token from itself. List it only once.")
+
+    @property
+    def n_parameters(self) -> int:
+        tables = len(self.vocab) + self.n_ctx + len(self.output_vocab)
+        return self.d_model * (tables + 4 * self.n_layers * self.n_heads * self.d_head)
+
+    @property
+    def heads(self) -> list[str]:
+        """Every head's name, "LAYER.HEAD", in order."""
+        return [f"{layer}.{head}" for layer in range(self.n_layers) for head in range(self.n_heads)]
+
+    def locate(self, head: str) -> tuple[int, int]:
+        """The layer and index of a head written "1.0" or "L1H0"."""
+        match = re.fullmatch(r"l?(\d+)[.h](\d+)", str(head).strip().lower())
+        if not match or int(match[1]) >= self.n_layers or int(match[2]) >= self.n_heads:
+            raise unknown("head", head, self.heads)
+        return int(match[1]), int(match[2])
+
+    def select(self, heads: str | Iterable[str]) -> list[str]:
+        """The proper names, in order, of heads given as a list or as text: "1.0, 1.1"."""
+        given = re.findall(r"[^\s,+]+", heads) if isinstance(heads, str) else heads
+        return [f"{layer}.{head}" for layer, head in sorted(set(map(self.locate, given)))]

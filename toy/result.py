@@ -1,0 +1,153 @@
+"""Results, and the text, tables and charts with which they describe themselves.
+
+All of it is plain data. `toy.show` turns it into terminal output, figures and HTML.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+Numbers = Any  # a list, an array or a tensor
+HIDDEN = {"json": False}  # field metadata: leave the field out of `to_dict`
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    title: str
+    values: Numbers  # [row, column]
+    rows: Sequence[str]
+    columns: Sequence[str]
+    xlabel: str = ""
+    ylabel: str = ""
+    signed: bool = True  # otherwise the scale runs from 0
+    limit: float | None = None  # the end of the colour scale, to share one among panels
+    numbers: bool = False  # write each value in its cell
+
+
+@dataclass(frozen=True)
+class Lines:
+    title: str
+    series: Mapping[str, tuple[Numbers, Numbers]]  # name: (x, y)
+    xlabel: str = ""
+    ylabel: str = ""
+    levels: Mapping[str, float] = field(default_factory=dict)  # dashed horizontal lines
+    marks: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # labelled points
+    log: Literal["", "x", "y", "xy"] = ""
+    joined: bool = True  # False draws points only
+
+
+@dataclass(frozen=True)
+class Bars:
+    title: str
+    labels: Sequence[str]
+    series: Mapping[str, Numbers]
+    xlabel: str = ""
+    percent: bool = False
+    intervals: Sequence[tuple[float, float]] | None = None  # of the first series
+
+
+@dataclass(frozen=True)
+class Graph:
+    title: str
+    edges: Sequence[tuple[str, str, float]]  # source, target such as "1.0.k", weight
+    roles: Mapping[str, str]
+
+
+Chart = Heatmap | Lines | Bars | Graph
+
+
+@dataclass(frozen=True)
+class Figure:
+    charts: Sequence[Chart]
+    columns: int = 2
+    caption: str = ""
+    compact: bool = False  # many small heatmaps with one colour scale
+
+
+@dataclass(frozen=True)
+class Attention:
+    """Attention on one input: interactive in a notebook, heatmaps in a figure."""
+
+    tokens: Sequence[str]
+    patterns: Mapping[str, Numbers]  # head: [query, key]
+
+    def as_figure(self) -> Figure:
+        charts = [
+            Heatmap(head, pattern, self.tokens, self.tokens, "key", "query", False, 1.0)
+            for head, pattern in self.patterns.items()
+        ]
+        return Figure(charts, min(4, len(charts)), "Attention of each head", compact=True)
+
+
+Block = str | Heading | Table | Figure | Attention
+
+
+class Result:
+    """Prints as tables, draws itself in a notebook, and converts to JSON.
+
+    Subclasses are dataclasses declared with `repr=False`.
+    """
+
+    def describe(self) -> list[Block]:
+        raise NotImplementedError
+
+    def to_dict(self) -> dict[str, Any]:
+        data: dict[str, Any] = plain(self)
+        return data
+
+    def figure(self) -> "matplotlib.figure.Figure":
+        from toy.show.figures import draw
+
+        return draw(self.describe())
+
+    def __repr__(self) -> str:
+        from toy.show.terminal import as_text
+
+        return as_text(self.describe())
+
+    def _repr_html_(self) -> str:
+        from toy.show.notebook import as_html
+
+        return as_html(self.describe())
+
+
+def plain(value: Any) -> Any:
+    """`value` as strict JSON data. Numbers that are not finite become None."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if dataclasses.is_dataclass(value):
+        shown = [f.name for f in dataclasses.fields(value) if f.metadata.get("json", True)]
+        return {name: plain(getattr(value, name)) for name in shown}
+    return plain(value.tolist()) if hasattr(value, "tolist") else value
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    """Never rounds up to 100%: a model that makes mistakes does not look perfect."""
+    if share is None or math.isnan(share):
+        return "–"
+    return f"{min(share, 1 - 10 ** -(digits + 2)) if share < 1 else share:.{digits}%}"
+
+
+def listing(names: Sequence[str]) -> str:
+    """`a, b and c`."""
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names) or "none"

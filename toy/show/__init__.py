@@ -1,0 +1,1 @@
+"""Tables, figures, notebook views and the HTML report."""

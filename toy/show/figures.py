@@ -1,0 +1,154 @@
+"""Charts as matplotlib figures."""
+
+import io
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import matplotlib.figure
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
+
+from toy.errors import ToyError
+from toy.result import Attention, Bars, Block, Chart, Figure, Graph, Heatmap, Lines, percent
+from toy.show.graph import draw_graph, graph_size
+from toy.show.style import FAINT, INK, PALETTE, STYLE
+from toy.errors import printable
+
+WIDTH = 10.0  # inches
+MAX_TICKS = 34
+
+
+def figures_of(blocks: Sequence[Block]) -> list[Figure]:
+    drawn = [block.as_figure() if isinstance(block, Attention) else block for block in blocks]
+    return [block for block in drawn if isinstance(block, Figure)]
+
+
+def draw(blocks: Sequence[Block]) -> matplotlib.figure.Figure:
+    """All the figures among `blocks`, one under another."""
+    figures = figures_of(blocks)
+    if not figures:
+        raise ToyError("This result has nothing to draw. Print it, or ask for JSON.")
+    columns = [min(figure.columns, len(figure.charts)) for figure in figures]
+    alone = max(columns) == 1 and not any(isinstance(f.charts[0], Graph) for f in figures)
+    width = 0.7 * WIDTH if alone else WIDTH
+    heights = [row_heights(figure, n, width) for figure, n in zip(figures, columns, strict=True)]
+    totals = [sum(rows) + 0.3 * bool(f.caption) for rows, f in zip(heights, figures, strict=True)]
+    with matplotlib.rc_context(STYLE):
+        page = matplotlib.figure.Figure((width, sum(totals)), dpi=130, layout="constrained")
+        parts = page.subfigures(len(figures), 1, height_ratios=totals, squeeze=False)[:, 0]
+        for part, figure, n, rows in zip(parts, figures, columns, heights, strict=True):
+            if figure.caption:
+                part.suptitle(printable(figure.caption), x=0.01, ha="left", fontsize=11)
+            grid = part.add_gridspec(len(rows), n, height_ratios=rows)
+            shared = figure.compact and all(getattr(c, "limit", None) for c in figure.charts)
+            for index, chart in enumerate(figure.charts):
+                axes = part.add_subplot(grid[divmod(index, n)])
+                if isinstance(chart, Heatmap):
+                    # With one scale and one set of labels, only the outer panels carry them.
+                    left, bottom = index % n == 0, index >= len(figure.charts) - n
+                    image = draw_heatmap(axes, chart, n, left or not shared, bottom or not shared)
+                    if not shared and not chart.numbers:
+                        part.colorbar(image, ax=axes, shrink=0.8, aspect=30).outline.set_visible(False)
+                else:
+                    {Lines: draw_lines, Bars: draw_bars, Graph: draw_graph}[type(chart)](axes, chart)  # type: ignore[operator]
+                axes.set_title(printable(chart.title), fontsize=8 if figure.compact else 10)
+            if shared:
+                part.colorbar(image, ax=part.axes, shrink=0.6, aspect=40, pad=0.01).outline.set_visible(False)
+    return page
+
+
+def render(blocks: Sequence[Block], format: str = "png") -> bytes:
+    buffer = io.BytesIO()
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        draw(blocks).savefig(buffer, format=format)
+    return buffer.getvalue()
+
+
+def row_heights(figure: Figure, columns: int, width: float) -> list[float]:
+    def height(chart: Chart) -> float:
+        if figure.compact:
+            return min(4.0, 0.92 * width / columns + 0.15)
+        if isinstance(chart, Heatmap):
+            labels = 0.05 * max(map(len, chart.columns), default=0)
+            return min(5.5, 1.1 + labels + (0.3 if chart.numbers else 0.17) * len(chart.rows))
+        if isinstance(chart, Bars):
+            return 1.0 + len(chart.labels) * (0.09 + 0.13 * len(chart.series))
+        return graph_size(chart) if isinstance(chart, Graph) else 3.2
+
+    heights = [height(chart) for chart in figure.charts]
+    return [max(heights[start : start + columns]) for start in range(0, len(heights), columns)]
+
+
+def draw_heatmap(axes: Axes, chart: Heatmap, columns: int, left: bool, bottom: bool) -> Any:
+    values = np.array(chart.values.tolist() if hasattr(chart.values, "tolist") else chart.values, float)
+    limit = chart.limit or float(np.abs(np.nan_to_num(values)).max()) or 1.0
+    colours, low = ("RdBu", -limit) if chart.signed else ("Blues", 0.0)
+    image = axes.imshow(values, cmap=colours, vmin=low, vmax=limit, aspect="auto", interpolation="nearest")
+    size = 8 if columns < 3 or chart.numbers else 6
+    for axis, labels, shown in ((axes.xaxis, chart.columns, bottom), (axes.yaxis, chart.rows, left)):
+        step = math.ceil(len(labels) / (MAX_TICKS if columns < 3 else 20 if max(map(len, labels)) > 1 else 26))
+        ticks = range(0, len(labels) if shown else 0, step)
+        crowded = axis is axes.xaxis and max(map(len, labels)) * len(ticks) * columns > 95
+        axis.set_ticks(ticks, [printable(labels[i]) for i in ticks], fontsize=size)
+        if crowded and max(map(len, labels)) > 1:
+            axis.set_tick_params(labelrotation=90)
+    axes.set(xlabel=chart.xlabel * bottom, ylabel=chart.ylabel * left)
+    axes.tick_params(length=0)
+    axes.spines[:].set(visible=True, color="#dddddd")
+    if chart.numbers:
+        for (row, column), value in np.ndenumerate(values):
+            if not np.isnan(value):
+                colour = "white" if abs(value) > 0.6 * limit else INK
+                axes.text(column, row, f"{value:z.2f}", ha="center", va="center", color=colour, fontsize=8)
+    return image
+
+
+def draw_lines(axes: Axes, chart: Lines) -> None:
+    for index, (name, (x, y)) in enumerate(chart.series.items()):
+        dashes = ("-", "--", ":")[index // len(PALETTE) % 3] if chart.joined else ""
+        marker = "os^Dv"[index % 5] if len(x) < 20 or not chart.joined else ""
+        # matplotlib hides labels that start with an underscore.
+        label = printable(name).replace("_", " ") or None
+        axes.plot(x, y, ls=dashes, marker=marker, ms=3.5, lw=1.5, color=PALETTE[index % len(PALETTE)], label=label)
+    for name, level in chart.levels.items():
+        axes.axhline(level, color=FAINT, ls="--", lw=0.8)
+        axes.text(1, level, name, transform=axes.get_yaxis_transform(), ha="right", va="bottom", color="#666666", size=8)
+    for name, point in chart.marks.items():
+        axes.plot(*point, "o", ms=8, mfc="none", color=INK)
+        axes.annotate(printable(name), point, (6, -10), textcoords="offset points")
+    for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
+        if name in chart.log:
+            axes.set(**{f"{name}scale": "log"})
+            axis.set(major_formatter=FuncFormatter(lambda v, _: f"{v:g}"), minor_formatter=NullFormatter())
+    axes.set(xlabel=chart.xlabel, ylabel=chart.ylabel)
+    if any(chart.series):
+        axes.legend(ncols=1 + len(chart.series) // 9)
+
+
+def draw_bars(axes: Axes, chart: Bars) -> None:
+    thickness = 0.75 / len(chart.series)
+    for index, (name, values) in enumerate(chart.series.items()):
+        values = np.array([np.nan if value is None else float(value) for value in values])
+        centres = np.arange(len(values)) + (index - (len(chart.series) - 1) / 2) * thickness
+        errors = None
+        if chart.intervals is not None and index == 0:
+            errors = np.abs(np.array(chart.intervals).T - values)
+        bars = axes.barh(
+            centres, values, thickness, xerr=errors, color=PALETTE[index % len(PALETTE)], label=printable(name)
+        )
+        axes.bar_label(bars, fmt=percent if chart.percent else "{:z.2f}", padding=3, fontsize=7.5)
+    axes.set_yticks(range(len(chart.labels)), [printable(label) for label in chart.labels])
+    axes.set(ylim=(len(chart.labels) - 0.4, -0.6), xlabel=chart.xlabel)
+    axes.use_sticky_edges = min(axes.get_xlim()) >= 0
+    axes.margins(x=0.15)
+    axes.tick_params(axis="y", length=0)
+    if chart.percent:
+        axes.set(xlim=(0, 1.15), xticks=np.linspace(0, 1, 5))
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    if len(chart.series) > 1:
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))

@@ -1,0 +1,33 @@
+"""Progress on standard error: a bar in a terminal, and a few lines anywhere else."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from toy.result import percent
+
+LINES = 10
+
+
+@contextmanager
+def training_progress() -> Iterator[Callable[[int, int, dict[str, Any]], None]]:
+    def summary(entry: dict[str, Any]) -> str:
+        return f"loss {entry['loss']:.4f}  accuracy {percent(entry['accuracy'])}"
+
+    def line(step: int, total: int, entry: dict[str, Any]) -> None:
+        if entry["step"] == step and (step == total or step >= printed[0] + total / LINES):
+            print(f"step {step:>{len(str(total))}}/{total}  {summary(entry)}", file=sys.stderr, flush=True)
+            printed[0] = step
+
+    printed = [-float("inf")]
+    if not sys.stderr.isatty():
+        yield line
+        return
+
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, refresh_per_second=5) as bar:
+        job = bar.add_task("")
+        yield lambda step, total, entry: bar.update(job, completed=step, total=total, description=summary(entry))

@@ -1,0 +1,107 @@
+"""Add two numbers, most significant digit first, so that carries must be foreseen."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+
+from toy.errors import ToyError, require_range
+from toy.tasks.task import NO_TARGET, Examples, Ints, Task
+
+PLUS, EQUALS = 10, 11
+
+
+@dataclass(frozen=True)
+class Addition(Task):
+    """Write the digits of a sum: 1234+4321=5555."""
+
+    digits: int = 4
+    nines: float = 0.25  # in training only: the share of columns made to sum to 9
+
+    name = "addition"
+    goals: ClassVar[Mapping[str, float]] = {"overall": 0.999}
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "default": dict(heads=3, d_model=48, d_head=24, batch=64, steps=4000),
+    }
+
+    def __post_init__(self) -> None:
+        require_range("digits", self.digits, 1, 18)
+        require_range("nines", self.nines, 0, 1)
+
+    @property
+    def vocab(self) -> Sequence[str]:
+        return tuple("0123456789+=")
+
+    @property
+    def n_ctx(self) -> int:
+        return 3 * self.digits + 2
+
+    def draw_operands(self, n: int, rng: Generator) -> tuple[Ints, Ints]:
+        """Digits, [n, column]. The first is below 5, so the sum needs no further column."""
+        a, b = rng.integers([5] + [10] * (self.digits - 1), size=(2, n, self.digits))
+        return a, b
+
+    def generate(self, n: int, rng: Generator) -> Examples:
+        return self.write_out(*self.draw_operands(n, rng))
+
+    def generate_training(self, n: int, rng: Generator) -> Examples:
+        # A carry cascades only through a column that sums to 9, which uniform digits seldom do.
+        a, b = self.draw_operands(n, rng)
+        nine = rng.random(a.shape) < self.nines
+        nine[:, 0] = False
+        return self.write_out(a, np.where(nine, 9 - a, b))
+
+    def carries(self, a: Ints, b: Ints) -> Ints:
+        """The carry into each column."""
+        carry = np.zeros_like(a)
+        for column in range(self.digits - 1, 0, -1):
+            carry[:, column - 1] = a[:, column] + b[:, column] + carry[:, column] >= 10
+        return carry
+
+    def write_out(self, a: Ints, b: Ints) -> Examples:
+        carry = self.carries(a, b)
+        total = (a + b + carry) % 10
+        one = np.ones((len(a), 1), dtype=np.int64)
+        tokens = np.hstack([a, PLUS * one, b, EQUALS * one, total])
+
+        def early(columns: Any, fill: int) -> Any:
+            """Per-column values, each at the position before its digit of the sum."""
+            return np.pad(columns, ((0, 0), (2 * self.digits + 1, 1)), constant_values=fill)
+
+        next_is_nine = np.pad((a + b == 9)[:, 1:], ((0, 0), (0, 1)))
+        slices = {
+            "no carry": carry == 0,
+            "simple carry": (carry == 1) & ~next_is_nine,
+            "cascading carry": (carry == 1) & next_is_nine,
+            "nine without carry": (carry == 0) & next_is_nine,
+        }
+        slices |= {
+            f"digit {column + 1}": np.broadcast_to(np.arange(self.digits) == column, a.shape)
+            for column in range(self.digits)
+        }
+        slices = {name: early(member, False) for name, member in slices.items()}
+        return Examples(tokens, early(total, NO_TARGET), slices=slices)
+
+    def solve(self, words: Sequence[str]) -> list[str | None]:
+        a, b = "".join(words).partition("=")[0].split("+")
+        total = str(int(a) + int(b)).zfill(self.digits)
+        return [*[None] * (2 * self.digits + 1), *total, None][: len(words)]
+
+    def split(self, text: str) -> list[str]:
+        typed = "".join(super().split(re.sub(r"(?<=\d)_(?=\d)", "", text)))
+        match = re.fullmatch(r"(\d{1,40})\+(\d{1,40})(?:=(\d*))?", typed)
+        if not match:
+            raise ToyError(f"{text[:60]!r} is not a sum. Type two numbers, as in 12 + 345.")
+        a, b, given = int(match[1]), int(match[2]), match[3] or ""
+        for operand in (a, b):
+            require_range("An operand", operand, 0, 5 * 10 ** (self.digits - 1) - 1)
+        # 12+345=357 is a whole answer, and 1234+4321=55 the start of one.
+        if given and len(given) >= max(len(match[1]), len(match[2])):
+            given = given.zfill(self.digits)
+        return list(f"{a:0{self.digits}}+{b:0{self.digits}}={given}")
+
+    def missing(self, words: Sequence[str]) -> int:
+        return self.n_ctx - len(words)

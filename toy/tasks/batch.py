@@ -1,0 +1,86 @@
+"""Examples of a task, as tensors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from jaxtyping import Bool, Int
+from torch import Tensor
+
+from toy.tasks.task import NO_TARGET, Examples
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Training uses every position that has a target. Analyses use the scored ones."""
+
+    tokens: Int[Tensor, "batch pos"]
+    targets: Int[Tensor, "batch pos"]
+    scored: Bool[Tensor, "batch pos"]
+    lengths: Int[Tensor, " batch"]  # tokens before the padding
+    slices: dict[str, Bool[Tensor, "batch pos"]] = field(default_factory=dict)
+
+    @staticmethod
+    def of(examples: Examples, pad: int | None = None) -> "Batch":
+        tokens, targets = (torch.as_tensor(x).long() for x in (examples.tokens, examples.targets))
+        scored = targets != NO_TARGET
+        if examples.scored is not None:
+            scored = scored & torch.as_tensor(examples.scored)
+        slices = {
+            name: scored & torch.as_tensor(member).reshape(len(tokens), -1)
+            for name, member in examples.slices.items()
+        }
+        return Batch(tokens, targets, scored, (tokens != (-1 if pad is None else pad)).sum(1), slices)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __getitem__(self, rows: Any) -> "Batch":
+        rows = [rows] if isinstance(rows, int) else rows
+        slices = {name: member[rows] for name, member in self.slices.items()}
+        return Batch(
+            self.tokens[rows], self.targets[rows], self.scored[rows], self.lengths[rows], slices
+        )
+
+    def chunks(self, size: int) -> Iterator["Batch"]:
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+    @property
+    def present(self) -> Bool[Tensor, "batch pos"]:
+        """True except at padding."""
+        return torch.arange(self.tokens.shape[1]) < self.lengths[:, None]
+
+    @cached_property
+    def at(self) -> Int[Tensor, "#batch query"] | None:
+        """Positions that cover the scored ones, for `model.run(..., at=batch.at)`."""
+        return covering(self.scored)
+
+    @cached_property
+    def answers(self) -> Int[Tensor, " scored"]:
+        return self.targets[self.scored]
+
+    @cached_property
+    def _scored_rows(self) -> Int[Tensor, " scored"]:
+        return narrow(self.scored, self.at).flatten().nonzero()[:, 0]
+
+    def pick(self, values: Tensor) -> Tensor:
+        """The scored rows, [scored, ...], of a [batch, query, ...] result of a run `at=self.at`."""
+        return values.flatten(0, 1).index_select(0, self._scored_rows.to(values.device))
+
+
+def covering(wanted: Bool[Tensor, "batch pos"]) -> Int[Tensor, "#batch query"] | None:
+    """Few positions per row that include all `wanted` ones, in order. None if little is saved."""
+    width = int(wanted.sum(1).max())
+    if width > 0.75 * wanted.shape[1]:
+        return None
+    anywhere = wanted.any(0)
+    if anywhere.sum() == width:
+        return anywhere.nonzero().T
+    return (~wanted).byte().argsort(dim=1, stable=True)[:, :width]
+
+
+def narrow(values: Tensor, at: Int[Tensor, "#batch query"] | None) -> Tensor:
+    """A [batch, pos] tensor at the positions `at`."""
+    return values if at is None else values.gather(1, at.expand(len(values), -1))

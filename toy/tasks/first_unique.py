@@ -1,0 +1,75 @@
+"""Name the first letter that has occurred exactly once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from string import ascii_lowercase
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+
+from toy.errors import ToyError, require_range
+from toy.model.config import MAX_CONTEXT
+from toy.tasks.task import NO_TARGET, Examples, Ints, Task
+
+
+@dataclass(frozen=True)
+class FirstUnique(Task):
+    """At each letter, name the first letter that occurs once so far, or ? if none does."""
+
+    letters: int = 10
+    length: int = 19
+
+    name = "first-unique"
+    goals: ClassVar[Mapping[str, float]] = {"overall": 0.998}
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "default": dict(heads=3, d_model=42, d_head=14, batch=64, steps=1500),
+    }
+
+    def __post_init__(self) -> None:
+        require_range("letters", self.letters, 2, 26)
+        require_range("length", self.length, 2, MAX_CONTEXT - 1)
+
+    @property
+    def vocab(self) -> Sequence[str]:
+        return (*ascii_lowercase[: self.letters], "?")
+
+    @property
+    def n_ctx(self) -> int:
+        return self.length + 1
+
+    def generate(self, n: int, rng: Generator) -> Examples:
+        return self.label(rng.integers(self.letters, size=(n, self.length)))
+
+    def label(self, letters: Ints) -> Examples:
+        n, length = letters.shape
+        counts = (letters[..., None] == np.arange(self.letters)).cumsum(1, dtype=np.int16)
+        first_seen = (counts == 0).sum(1, dtype=np.int16, keepdims=True)
+        where = np.where(counts == 1, first_seen, np.int16(length)).min(-1)
+        none = np.full((n, 1), self.letters)
+        answers = np.take_along_axis(np.hstack([letters, none]), where, axis=1)
+
+        where = np.hstack([where[:, :1], where])
+        position = np.arange(-1, length)
+        slices = {
+            "first letter": where == 0,
+            "current letter": (where == position) & (where > 0),
+            "a letter between": (where > 0) & (where < position),
+            "none unique": where == length,
+        }
+        targets = np.hstack([np.full((n, 1), NO_TARGET), answers])
+        return Examples(np.hstack([none, letters]), targets, slices=slices)
+
+    def solve(self, words: Sequence[str]) -> list[str | None]:
+        answers: list[str | None] = [None]
+        for end in range(2, len(words) + 1):
+            seen = list(words[1:end])
+            answers.append(next((letter for letter in seen if seen.count(letter) == 1), "?"))
+        return answers
+
+    def split(self, text: str) -> list[str]:
+        words = super().split(text)
+        letters = words[1:] if words[:1] == ["?"] else words
+        if "?" in letters or not letters:
+            raise ToyError("The input needs letters, with ? only at the start, as in ?abcab.")
+        return ["?", *letters]

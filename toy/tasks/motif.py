@@ -1,0 +1,97 @@
+"""Copy a repeating motif: the task on which induction heads appear."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from string import ascii_lowercase
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+
+from toy.errors import require_range
+from toy.model.config import MAX_CONTEXT
+from toy.tasks.task import Examples, Ints, Task
+
+
+@dataclass(frozen=True)
+class Motif(Task):
+    """Predict the next letter of a repeating motif."""
+
+    letters: int = 26
+    length: int = 32
+    min_period: int = 4
+    max_period: int = 12
+    period: int | None = None  # fixes the motif's length, which opens a shortcut
+    distinct: bool = False  # no letter twice within a motif
+
+    name = "motif"
+    goals: ClassVar[Mapping[str, float]] = {"overall": 0.995}
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "default": dict(heads=2, d_model=64, d_head=32, batch=32, steps=900),
+    }
+
+    def __post_init__(self) -> None:
+        require_range("letters", self.letters, 2, 26)
+        require_range("length", self.length, 3, MAX_CONTEXT)
+        longest = min(self.length - 1, self.letters) if self.distinct else self.length - 1
+        if self.period is None:
+            require_range("max_period", self.max_period, 1, longest)
+            require_range("min_period", self.min_period, 1, self.max_period)
+        else:
+            require_range("period", self.period, 1, longest)
+
+    @property
+    def vocab(self) -> Sequence[str]:
+        return tuple(ascii_lowercase[: self.letters])
+
+    @property
+    def n_ctx(self) -> int:
+        return self.length
+
+    @property
+    def periods(self) -> Ints:
+        if self.period is not None:
+            return np.array([self.period])
+        return np.arange(self.min_period, self.max_period + 1)
+
+    def draw_motifs(self, n: int, rng: Generator) -> Ints:
+        if self.distinct:
+            return rng.random((n, self.letters)).argsort(1)[:, : self.periods[-1]]
+        return rng.integers(self.letters, size=(n, self.periods[-1]))
+
+    def repeat(self, motifs: Ints, period: Ints) -> Examples:
+        phase = np.arange(self.length + 1) % period[:, None]
+        text = np.take_along_axis(motifs, phase, axis=1)
+        tokens, position = text[:, :-1], np.arange(self.length)
+
+        # How often each letter occurs in its row's motif.
+        rows, used = np.nonzero(np.arange(motifs.shape[1]) < period[:, None])
+        counts = np.bincount(rows * 26 + motifs[rows, used], minlength=26 * len(motifs))
+        repeated = np.take_along_axis(counts.reshape(-1, 26), tokens, axis=1) > 1
+        first_repeat = position < 2 * period[:, None]
+        slices = {
+            "letter once in motif": ~repeated,
+            "letter twice or more in motif": repeated,
+            "first repeat": first_repeat,
+            "later repeats": ~first_repeat,
+        }
+        return Examples(tokens, text[:, 1:], position >= period[:, None], slices)
+
+    def generate(self, n: int, rng: Generator) -> Examples:
+        return self.repeat(self.draw_motifs(n, rng), rng.choice(self.periods, n))
+
+    def generate_pairs(self, n: int, rng: Generator) -> tuple[Examples, Examples]:
+        # With equal periods a pair would share its attention, hiding how that is computed.
+        count = len(self.periods)
+        own = rng.integers(count, size=n)
+        other = (own + rng.integers(1, max(count, 2), size=n)) % count
+        clean = self.repeat(self.draw_motifs(n, rng), self.periods[own])
+        motifs = self.draw_motifs(n, rng)
+        while not (ok := clean.differs_from(twin := self.repeat(motifs, self.periods[other]))).all():
+            motifs[~ok] = self.draw_motifs(int((~ok).sum()), rng)
+        return clean, twin
+
+    def solve(self, words: Sequence[str]) -> list[str | None]:
+        words = list(words)
+        period = next(p for p in range(1, len(words) + 1) if words[p:] == words[:-p])
+        return [words[(i + 1) % period] if i >= period else None for i in range(len(words))]

@@ -1,0 +1,118 @@
+"""How to train: the model's shape and the optimiser's settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from toy.errors import ToyError, choose, require_range
+from toy.model.config import AttentionMask, Config
+from toy.options import build, names
+from toy.tasks import task_class
+from toy.tasks.task import MAX_SEED, Task
+
+MAX_ACTIVATIONS = 500_000_000  # numbers held for one step's backward pass: about 2 GB
+# The field's usual spellings.
+ALIASES = {"n_layers": "layers", "n_heads": "heads", "batch_size": "batch", "learning_rate": "lr"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """These defaults serve a new task. Each built-in task overrides some in its `recipes`."""
+
+    seed: int = 0
+
+    layers: int = 2
+    heads: int = 4
+    d_model: int = 64
+    d_head: int = 16
+    layer_norm: bool = True
+    gains: bool = False
+    biases: bool = False
+    positions: bool = True  # False leaves the position embedding at zero
+    mask_queries: tuple[str, ...] = ()  # these tokens may not attend to
+    mask_keys: tuple[str, ...] = ()  # these
+
+    steps: int = 1500
+    batch: int = 64
+    optimizer: Literal["muon", "soap", "adam", "adamw"] = "muon"  # for the attention matrices
+    lr: float = 0.02
+    weight_decay: float = 0.05
+    embed_optimizer: Literal["soap", "adam", "adamw"] = "adamw"  # for the embeddings and unembedding
+    embed_lr: float = 0.01
+    embed_weight_decay: float = 0.0
+    beta1: float = 0.8  # of Adam
+    beta2: float = 0.95
+    clip: float = 0.0  # the largest gradient norm; 0 is no limit
+    warmup: int = 20  # steps
+    cooldown: float = 0.6  # the share of the run over which the rate falls
+    final_lr: float = 0.0  # as a share of the full rate
+
+    embed_std: float = 0.3
+    position_std: float = 0.3
+    init_scale: float = 1.0  # other matrices start at this over √d_model
+    output_scale: float = 0.0  # W_O starts at this times the others' size
+
+    snapshots: int = 0  # how many to keep, for `formation`
+
+    def __post_init__(self) -> None:
+        require_range("seed", self.seed, 0, MAX_SEED)
+        require_range("steps", self.steps, 1, 10_000_000)
+        require_range("batch", self.batch, 1, 65_536)
+        require_range("snapshots", self.snapshots, 0, 200)
+        for name in ("beta1", "beta2"):
+            require_range(name, getattr(self, name), 0, 0.99999)
+        for name in ("cooldown", "final_lr"):
+            require_range(name, getattr(self, name), 0, 1)
+        for name, value in vars(self).items():
+            if isinstance(value, float) or name == "warmup":
+                require_range(name, value, 0, 10**12)
+
+    def config(self, task: Task) -> Config:
+        masked = self.mask_queries or self.mask_keys
+        config = Config(
+            vocab=tuple(task.vocab),
+            output_vocab=tuple(task.output_vocab),
+            n_ctx=task.n_ctx,
+            n_layers=self.layers,
+            n_heads=self.heads,
+            d_model=self.d_model,
+            d_head=self.d_head,
+            layer_norm=self.layer_norm,
+            gains=self.gains,
+            biases=self.biases,
+            attention_mask=AttentionMask(self.mask_queries, self.mask_keys) if masked else None,
+        )
+        per_layer = 2 * self.d_model + self.heads * (4 * self.d_head + 2 * task.n_ctx)
+        activations = self.batch * task.n_ctx * (self.layers * per_layer + 2 * len(task.output_vocab))
+        if activations > MAX_ACTIVATIONS:
+            raise ToyError(
+                f"One step would hold {activations:,} activations, which is too large; the limit is "
+                f"{MAX_ACTIVATIONS:,}. Lower batch, the model's size or the task's length."
+            )
+        return config
+
+    def rate(self, step: int) -> float:
+        """The share of the full learning rate: up, flat, then linearly down."""
+        left = (self.steps - step) / max(1, self.cooldown * self.steps)
+        return min((step + 1) / max(1, self.warmup), 1, self.final_lr + (1 - self.final_lr) * left)
+
+
+def tidy(cls: type[Task], options: Mapping[str, Any]) -> dict[str, Any]:
+    """`options` under their proper names, which are the task's, the recipe's, or "recipe"."""
+    known = [*names(cls), *names(Recipe), "recipe"]
+    return {
+        choose("option", ALIASES.get(key.strip().lower().replace("-", "_"), key), known): value
+        for key, value in options.items()
+    }
+
+
+def plan(task: str | Task, options: Mapping[str, Any]) -> tuple[Task, Recipe]:
+    """The task and recipe that a flat set of options asks for."""
+    cls = task_class(task) if isinstance(task, str) else type(task)
+    given = tidy(cls, options)
+    recipes = {"default": {}, **cls.recipes}
+    named = recipes[choose("recipe", given.pop("recipe", "default"), recipes)]
+    own = {} if isinstance(task, str) else task.options
+    merged = {**tidy(cls, recipes["default"]), **tidy(cls, named), **own, **given}
+    task_options = {key: merged.pop(key) for key in names(cls) if key in merged}
+    return build(cls, task_options), build(Recipe, merged)

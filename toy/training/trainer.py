@@ -1,0 +1,80 @@
+"""The state of training, and one step of it."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from toy.model.transformer import Transformer
+from toy.tasks.batch import covering, narrow
+from toy.tasks.task import NO_TARGET, Stream, Task, generator
+from toy.training.optimizers import Optimizer
+from toy.training.recipe import Recipe
+
+TOKENS_PER_DRAW = 65_536  # one draw serves many steps, since its cost is mostly overhead
+
+
+class Diverged(ArithmeticError):
+    """The loss stopped being a finite number."""
+
+
+def initial_model(task: Task, recipe: Recipe) -> Transformer:
+    model, rng = Transformer(recipe.config(task)), torch.Generator().manual_seed(recipe.seed)
+    std = recipe.init_scale / math.sqrt(recipe.d_model)
+    stds = dict.fromkeys(("W_Q", "W_K", "W_V", "W_U"), std) | {
+        "W_E": recipe.embed_std,
+        "W_pos": recipe.position_std * recipe.positions,
+        "W_O": recipe.output_scale * std,
+    }
+    for name, weight in model.named_parameters():
+        if own := stds.get(name.rpartition(".")[2]):
+            weight.normal_(0, own, generator=rng)
+    return model
+
+
+class Trainer:
+    """Each step's examples follow from the seed and the step's number, so a run resumes exactly."""
+
+    def __init__(self, task: Task, recipe: Recipe, device: str = "cpu") -> None:
+        self.task, self.recipe, self.steps_done = task, recipe, 0
+        self.model = initial_model(task, recipe).to(device).requires_grad_(True)
+        self.optimizer = Optimizer(self.model, recipe)
+        self._drawn: int | None = None
+
+    def next_batch(self) -> tuple[Tensor, Tensor | None, Tensor]:
+        """Tokens, the positions that have targets, and the targets there."""
+        size = self.recipe.batch
+        steps_per_draw = max(1, TOKENS_PER_DRAW // (size * self.task.n_ctx))
+        draw, index = divmod(self.steps_done, steps_per_draw)
+        if draw != self._drawn:
+            rng = generator(Stream.TRAINING, self.recipe.seed, draw)
+            batch = self.task.batch(self.task.generate_training(size * steps_per_draw, rng))
+            at = covering(batch.targets != NO_TARGET)
+            self._drawn, self._supply = draw, (batch.tokens, at, narrow(batch.targets, at))
+        (tokens, at, targets), rows = self._supply, slice(index * size, (index + 1) * size)
+        return tokens[rows], at if at is None or len(at) == 1 else at[rows], targets[rows]
+
+    @torch.enable_grad()
+    def step(self) -> float:
+        tokens, at, targets = self.next_batch()
+        logits = self.model.run(tokens, at=at).logits
+        loss = F.cross_entropy(logits.mT, targets.to(logits.device), ignore_index=NO_TARGET)
+        if not math.isfinite(value := loss.item()):
+            raise Diverged
+        gradients = torch.autograd.grad(loss, list(self.optimizer.weights.values()))
+        try:
+            self.optimizer.step(gradients, self.steps_done)
+        except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
+            raise Diverged from None
+        self.steps_done += 1
+        return value
+
+    def state(self) -> dict[str, Tensor]:
+        return {**self.model.state_dict(), **self.optimizer.state()}
+
+    def restore(self, tensors: Mapping[str, Tensor], steps_done: int) -> None:
+        for name, tensor in self.state().items():
+            tensor.copy_(tensors[name])
+        self.steps_done = steps_done
