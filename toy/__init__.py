@@ -26,6 +26,9 @@ _TARGETS = (
     "intervene.edits:edit",
     "intervene.edits:patch",
     "intervene.edits:project",
+    "intervene.graph:cut_edges",
+    "analysis.circuit:faithfulness",
+    "intervene.graph:keep_only",
     *(entry.target for entry in ANALYSES.values()),
 )
 _EXPORTS = {target.partition(":")[2]: target for target in _TARGETS}

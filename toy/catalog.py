@@ -4,10 +4,13 @@ import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+OUTPUTS = (".png", ".svg", ".pdf", ".json")
+
 
 class Entry(NamedTuple):
     target: str  # "module:name", under the package toy
     summary: str
+    outputs: tuple[str, ...] = OUTPUTS  # what --out may end in
 
 
 ANALYSES = {
@@ -23,6 +26,18 @@ ANALYSES = {
     "lens": Entry("analysis.lens:lens", "what the model would say after each layer"),
     "edges": Entry("analysis.edges:edges", "the effect of every edge"),
     "circuit": Entry("analysis.circuit:discover", "a small faithful circuit, and the evidence"),
+    "filter-heads": Entry(
+        "analysis.filtering.report:filter_heads", "the experiments on filter heads"
+    ),
+    "compress": Entry(
+        "analysis.compression.compress:compress",
+        "how many dimensions each head needs",
+        (*OUTPUTS, ".safetensors"),
+    ),
+    "formation": Entry("analysis.formation:formation", "how accuracy and heads arose in training"),
+    "report": Entry(
+        "show.report.build:report", "one HTML file in which the model runs", (".html",)
+    ),
 }
 
 

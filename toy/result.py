@@ -150,4 +150,6 @@ def percent(share: float | None, digits: int = 1) -> str:
 
 def listing(names: Sequence[str]) -> str:
     """`a, b and c`."""
-    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names) or "none"
+    return (
+        f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names) or "none"
+    )

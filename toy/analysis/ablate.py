@@ -55,12 +55,28 @@ class Ablation(Result):
         hidden = len(self.rows) - len(shown)
         return [
             f"Heads ablated to the {self.baseline} baseline, on {self.source}."
-            + (" Of the sets, these cost most beyond their parts; the JSON has all." if hidden else ""),
+            + (
+                " Of the sets, these cost most beyond their parts; the JSON has all."
+                if hidden
+                else ""
+            ),
             Table(
                 ["ablated", "accuracy", "loss"],
-                [[name, percent(r.accuracy), r.loss] for name, r in zip(labels, shown, strict=True)],
+                [
+                    [name, percent(r.accuracy), r.loss]
+                    for name, r in zip(labels, shown, strict=True)
+                ],
             ),
-            Figure([Bars(f"Accuracy left ({self.baseline} ablation)", labels, accuracies, percent=True)]),
+            Figure(
+                [
+                    Bars(
+                        f"Accuracy left ({self.baseline} ablation)",
+                        labels,
+                        accuracies,
+                        percent=True,
+                    )
+                ]
+            ),
         ]
 
 
@@ -100,7 +116,9 @@ def ablation(
     groups: dict[tuple[tuple[int, int], ...], list[int]] = defaultdict(list)
     for index, members in enumerate(sets):
         groups[tuple(member for member in members if member[0] < last)].append(index)
-    late = torch.tensor([[(last, h) in s for h in range(config.n_heads)] for s in sets]).to(model.W_E)
+    late = torch.tensor([[(last, h) in s for h in range(config.n_heads)] for s in sets]).to(
+        model.W_E
+    )
 
     layers = range(config.n_layers)
     if baseline == "mean":

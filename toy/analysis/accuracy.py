@@ -48,7 +48,10 @@ class Accuracy(Result):
             f"{percent(self.sequence_accuracy, 3)} of whole sequences. Loss {self.loss:.4f}.",
             Table(
                 ["slice", "accuracy", "tokens"],
-                [[name, percent(share, 3), self.counts.get(name)] for name, share in shares.items()],
+                [
+                    [name, percent(share, 3), self.counts.get(name)]
+                    for name, share in shares.items()
+                ],
             ),
             Figure([chart]),
         ]

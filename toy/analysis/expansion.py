@@ -41,7 +41,9 @@ def choose_paths(frozen: Frozen, start: Tensor, size: Callable[[Tensor], Tensor]
         order = torch.cat(sizes).argsort(descending=True, stable=True)
         # Room is left for the terms "rest" and "bias".
         kept = [divmod(i, len(paths)) for i in order[: MAX_PATHS - 2 if final else beam].tolist()]
-        streams = torch.stack([frozen.head(layer, h - 1, streams[i]) if h else streams[i] for h, i in kept])
+        streams = torch.stack(
+            [frozen.head(layer, h - 1, streams[i]) if h else streams[i] for h, i in kept]
+        )
         paths = [(*paths[i], (layer, h - 1)) if h else paths[i] for h, i in kept]
     return paths
 

@@ -45,9 +45,13 @@ class Heads(Result):
         named = {role.replace(" ", "_") for role in self.roles.values()}
         names = [name for name in next(iter(self.heads.values())) if name in {*STANDARD, *named}]
         titles = [name.replace("_", " ") for name in names]
-        rows = [[head, self.roles[head], *(self.heads[head][n] for n in names)] for head in self.heads]
+        rows = [
+            [head, self.roles[head], *(self.heads[head][n] for n in names)] for head in self.heads
+        ]
         values = [[self.score(head, name) for name in names] for head in self.heads]
-        chart = Heatmap("Head scores", values, list(self.heads), titles, "", "head", limit=1, numbers=True)
+        chart = Heatmap(
+            "Head scores", values, list(self.heads), titles, "", "head", limit=1, numbers=True
+        )
         return [
             f"The share of each head's attention that goes to each kind of position, on {self.source}. "
             "Copying runs from 1 (it boosts the token that it sees) to -1 (it suppresses it).",
@@ -107,7 +111,9 @@ def heads(
     return Heads(data.source, scores, {head: role(own) for head, own in scores.items()}, attention)
 
 
-def landmarks(model: Transformer, task: Task | None, batch: Batch) -> dict[str, Bool[Tensor, "batch query key"]]:
+def landmarks(
+    model: Transformer, task: Task | None, batch: Batch
+) -> dict[str, Bool[Tensor, "batch query key"]]:
     """For each score, the keys that it counts."""
     tokens, vocab = batch.tokens, model.config.vocab
     position = torch.arange(tokens.shape[1])

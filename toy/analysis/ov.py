@@ -43,13 +43,20 @@ class OV(Result):
         """How much each token that is also an output boosts itself, above the mean logit."""
         matrix = self.circuits[path] - self.circuits[path].mean(1, keepdim=True)
         shared = [word for word in self.vocab if word in self.output_vocab]
-        return matrix[[self.vocab.index(w) for w in shared], [self.output_vocab.index(w) for w in shared]]
+        return matrix[
+            [self.vocab.index(w) for w in shared], [self.output_vocab.index(w) for w in shared]
+        ]
 
     def grid(self) -> Figure:
         """For two layers: a row for each way through layer 0, a column for each through layer 1."""
         names = list(self.circuits)
-        first, second = ([n for n in names if n.startswith(f"{i}.") and ">" not in n] for i in (0, 1))
-        square = [">".join(filter(None, pair)) or "direct" for pair in product(["", *first], ["", *second])]
+        first, second = (
+            [n for n in names if n.startswith(f"{i}.") and ">" not in n] for i in (0, 1)
+        )
+        square = [
+            ">".join(filter(None, pair)) or "direct"
+            for pair in product(["", *first], ["", *second])
+        ]
         fits = set(square) == set(names)
         names = square if fits else names[:24]
         centred = {n: self.circuits[n] - self.circuits[n].mean(1, keepdim=True) for n in names}
@@ -59,7 +66,9 @@ class OV(Result):
             for name, matrix in centred.items()
         ]
         columns = len(second) + 1 if fits and second else 4
-        return Figure(charts, columns, "OV circuits: what a token at a path's start adds to each logit", True)
+        return Figure(
+            charts, columns, "OV circuits: what a token at a path's start adds to each logit", True
+        )
 
     def composition_blocks(self) -> list[Block]:
         if not self.composition:
@@ -69,20 +78,38 @@ class OV(Result):
         targets = list(dict.fromkeys(c.target for c in self.composition))
         values = torch.full((3, len(sources), len(targets)), torch.nan)
         for c in self.composition:
-            values[:, sources.index(c.source), targets.index(c.target)] = torch.tensor([c.q, c.k, c.v])
+            values[:, sources.index(c.source), targets.index(c.target)] = torch.tensor(
+                [c.q, c.k, c.v]
+            )
         limit, (mean, sd) = float(values.nan_to_num().max()), self.random_composition.values()
         charts = [
-            Heatmap(f"{kind}-composition", grid, sources, targets, "reader", "writer", False, limit, len(targets) < 7)
+            Heatmap(
+                f"{kind}-composition",
+                grid,
+                sources,
+                targets,
+                "reader",
+                "writer",
+                False,
+                limit,
+                len(targets) < 7,
+            )
             for kind, grid in zip("QKV", values, strict=True)
         ]
         return [
             f"How strongly one head reads another. Random weights score {mean:.3f} ± {sd:.3f}.",
-            Table(["writer", "reader", "Q", "K", "V"], [[c.source, c.target, c.q, c.k, c.v] for c in top]),
+            Table(
+                ["writer", "reader", "Q", "K", "V"],
+                [[c.source, c.target, c.q, c.k, c.v] for c in top],
+            ),
             Figure(charts, 3, f"Composition scores (random weights: {mean:.2f})"),
         ]
 
     def describe(self) -> list[Block]:
-        sizes = {n: float((m - m.mean(1, keepdim=True)).square().mean().sqrt()) for n, m in self.circuits.items()}
+        sizes = {
+            n: float((m - m.mean(1, keepdim=True)).square().mean().sqrt())
+            for n, m in self.circuits.items()
+        }
         rows = [
             [name, sizes[name], float(self.diagonal(name).mean())]
             for name in sorted(sizes, key=lambda name: -sizes[name])[:ROWS_SHOWN]
@@ -97,7 +124,11 @@ class OV(Result):
             "Each path's token-to-logit matrix, with LayerNorm folded in at its mean scale.",
             Table(["path", "size (rms)", "a token boosts itself by"], rows),
             self.grid(),
-            *([Figure(tables, 4, "QK tables: attention scores from embeddings alone", True)] if tables else []),
+            *(
+                [Figure(tables, 4, "QK tables: attention scores from embeddings alone", True)]
+                if tables
+                else []
+            ),
             *self.composition_blocks(),
         ]
 
@@ -153,7 +184,14 @@ def ov(
     rng = torch.Generator().manual_seed(seed)
     a, b, c, d = torch.randn(4, 32, config.d_model, config.d_head, generator=rng)
     random = overlap(thin(a, b.mT).mT, thin(c, d.mT))
-    return OV(vocab, outputs, circuits, qk, composition, {"mean": float(random.mean()), "sd": float(random.std())})
+    return OV(
+        vocab,
+        outputs,
+        circuits,
+        qk,
+        composition,
+        {"mean": float(random.mean()), "sd": float(random.std())},
+    )
 
 
 def thin(A: Float[Tensor, "*n d_model d_head"], B: Float[Tensor, "*n d_head d_model"]) -> Tensor:

@@ -34,8 +34,13 @@ class Paths(Result):
     def describe(self) -> list[Block]:
         shown = dict(list(self.effects.items())[:SHOWN])
         total = sum(self.effects.values())
-        rows = [[name, effect, f"{effect / total:.0%}" if total else None] for name, effect in shown.items()]
-        bars = Bars("Effect of each path", list(shown), {"": list(shown.values())}, "logit of the answer")
+        rows = [
+            [name, effect, f"{effect / total:.0%}" if total else None]
+            for name, effect in shown.items()
+        ]
+        bars = Bars(
+            "Effect of each path", list(shown), {"": list(shown.values())}, "logit of the answer"
+        )
         return [
             f"What each path adds to the answer's logit, above the mean logit, on {self.source}. "
             f"The {self.total_paths:,} paths and the biases sum to the logits within {self.error:.0e}. "
@@ -79,7 +84,8 @@ def paths(
         result.tokens, result.logits, result.paths = words, trace.logits[0], kept
         names, scored = list(effects)[:SHOWN], batch.scored[0]
         labels = [
-            f"{words[i]} → {model.config.output_vocab[batch.targets[0, i]]}" for i in scored.nonzero()[:, 0]
+            f"{words[i]} → {model.config.output_vocab[batch.targets[0, i]]}"
+            for i in scored.nonzero()[:, 0]
         ]
         values = torch.stack([toward(kept[name][scored], batch.answers) for name in names])
         result.by_position = Heatmap("At each position", values, names, labels, "token → answer")

@@ -24,7 +24,9 @@ class Prediction(Result):
         ]
         labels = [f"{self.tokens[i]} → {self.predictions[i]}" for i in shown]
         values = [[self.probabilities[i] for i in shown]]
-        chart = Heatmap("Probability of each prediction", values, [""], labels, signed=False, limit=1)
+        chart = Heatmap(
+            "Probability of each prediction", values, [""], labels, signed=False, limit=1
+        )
         return [
             f"Input: {' '.join(self.tokens)}",
             Table(["position", "token", "predicted", "probability", "right answer"], rows),

@@ -26,7 +26,9 @@ class Ratio:
 
     def add(self, top: Float[Tensor, " n"], bottom: Float[Tensor, " n"] | None = None) -> "Ratio":
         ones = torch.ones(len(top), dtype=torch.float64)
-        rows = torch.stack([top.cpu().double(), ones if bottom is None else bottom.cpu().double(), ones])
+        rows = torch.stack(
+            [top.cpu().double(), ones if bottom is None else bottom.cpu().double(), ones]
+        )
         self.moments += rows @ rows.T
         return self
 

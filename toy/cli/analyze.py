@@ -20,27 +20,41 @@ FLAGS: dict[str, dict[str, Any]] = {
     "baseline": dict(metavar="resample|mean|zero", help="ablate: what replaces a head's output"),
     "site": dict(metavar="KIND", help="patch: out, q, k, v, pattern or resid"),
     "direction": dict(metavar="break|restore", help="patch: into the clean run, or into the other"),
-    "method": dict(metavar="NAME", help="edges: exact or attribution"),
-    "threshold": dict(type=float, metavar="X", help="circuit: the faithfulness to keep"),
+    "method": dict(
+        metavar="NAME", help="edges: exact or attribution; compress: svd, pca or learned"
+    ),
+    "threshold": dict(
+        type=float, metavar="X", help="circuit: the faithfulness to keep; compress: the fidelity"
+    ),
+    "order": dict(metavar="before|after", help="filter-heads: where the question stands"),
+    "part": dict(metavar="out|qk|resid", help="compress: what to compress"),
+    "rank": dict(type=number, metavar="R", help="compress: this rank only"),
+    "budget": dict(type=number, metavar="N", help="compress: share N dimensions among the heads"),
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a name from `toy list`, a run folder or a file")
-    parser.add_argument("analysis", metavar="ANALYSIS", nargs="?", default="findings", help="see below")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a name from `toy list`, a run folder or a file"
+    )
+    parser.add_argument(
+        "analysis", metavar="ANALYSIS", nargs="?", default="findings", help="see below"
+    )
     for name, settings in FLAGS.items():
         parser.add_argument(f"--{name}", **settings)
     parser.add_argument("--task", metavar="TASK", help="the task to analyse the model on")
     add_set(parser, "an option of the task; may be repeated")
     add_json(parser)
-    parser.add_argument("--out", type=Path, metavar="PATH", help="save the figure (.png, .svg, .pdf) or .json")
+    parser.add_argument(
+        "--out", type=Path, metavar="PATH", help="save the figure (.png, .svg, .pdf) or .json"
+    )
     parser.epilog = "analyses:\n" + "\n".join(f"  {n:<14}{e.summary}" for n, e in ANALYSES.items())
 
 
 def run(args: argparse.Namespace) -> int:
     name = choose("analysis", args.analysis, ANALYSES)
     if args.out:
-        check_output(args.out)
+        check_output(args.out, ANALYSES[name].outputs)
     analysis = resolve(ANALYSES[name].target)
     given = {flag: getattr(args, flag) for flag in FLAGS if getattr(args, flag) is not None}
     accepted = inspect.signature(analysis).parameters
@@ -48,7 +62,11 @@ def run(args: argparse.Namespace) -> int:
         if flag in given and flag not in accepted:
             usable = ", ".join(f"--{own}" for own in FLAGS if own in accepted)
             raise ToyError(f"{name} does not take --{flag}. It takes {usable}.")
-        if flag in accepted and flag not in given and accepted[flag].default is inspect.Parameter.empty:
+        if (
+            flag in accepted
+            and flag not in given
+            and accepted[flag].default is inspect.Parameter.empty
+        ):
             raise ToyError(f"{name} needs --{flag}. Add it.")
 
     from toy.training.checkpoint import load

@@ -13,7 +13,6 @@ from toy.options import parse_settings, read_toml, whole_number
 if TYPE_CHECKING:
     from toy.result import Result
 
-FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 SHORTCUTS = ("seed", "layers", "heads", "steps", "recipe")
 
 
@@ -23,7 +22,9 @@ def number(text: str) -> int:
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    parser.add_argument(
+        "--json", action="store_true", help="print one JSON object and nothing else"
+    )
 
 
 def add_set(parser: argparse.ArgumentParser, help: str) -> None:
@@ -36,7 +37,9 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{name}", type=number, metavar="N")
     parser.add_argument("--recipe", metavar="NAME", help="default, published or shipped")
     add_set(parser, "an option of the task or the recipe; may be repeated")
-    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="options, which flags override")
+    parser.add_argument(
+        "--config", type=Path, metavar="FILE.toml", help="options, which flags override"
+    )
 
 
 def training_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -53,9 +56,11 @@ def note(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def check_output(path: Path, suffixes: tuple[str, ...] = (*FIGURE_SUFFIXES, ".json")) -> None:
+def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
     if path.suffix.lower() not in suffixes or path.is_dir():
-        raise ToyError(f"Cannot write this result to {path}. Give --out a file ending in {', '.join(suffixes)}.")
+        raise ToyError(
+            f"Cannot write this result to {path}. Give --out a file ending in {', '.join(suffixes)}."
+        )
 
 
 def as_json(result: "Result") -> str:
@@ -65,6 +70,8 @@ def as_json(result: "Result") -> str:
 def write_result(result: "Result", path: Path) -> None:
     if path.suffix.lower() == ".json":
         write_atomically(path, as_json(result))
+    elif path.suffix.lower() in (".html", ".safetensors"):
+        result.save(path)  # type: ignore[attr-defined]
     else:
         from toy.show.figures import render
 

@@ -4,7 +4,14 @@ import argparse
 import shlex
 from pathlib import Path
 
-from toy.cli.common import add_json, add_training_options, note, print_result, training_options, write_result
+from toy.cli.common import (
+    add_json,
+    add_training_options,
+    note,
+    print_result,
+    training_options,
+    write_result,
+)
 
 EXIT_STATUS = {"finished": 0, "diverged": 1, "interrupted": 130}
 
@@ -12,7 +19,9 @@ EXIT_STATUS = {"finished": 0, "diverged": 1, "interrupted": 130}
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_training_options(parser)
     parser.add_argument("--out", metavar="DIR", help="by default, a new folder under runs/")
-    parser.add_argument("--resume", action="store_true", help="go on with --out, or the task's last unfinished run")
+    parser.add_argument(
+        "--resume", action="store_true", help="go on with --out, or the task's last unfinished run"
+    )
     parser.add_argument("--device", default="cpu", metavar="cpu|cuda|mps")
     add_json(parser)
 
@@ -27,7 +36,12 @@ def run(args: argparse.Namespace) -> int:
     try:
         with training_progress() as progress:
             result = train(
-                args.task, out=args.out or True, resume=args.resume, device=args.device, progress=progress, **options
+                args.task,
+                out=args.out or True,
+                resume=args.resume,
+                device=args.device,
+                progress=progress,
+                **options,
             )
     except Finished as finished:
         note(str(finished))

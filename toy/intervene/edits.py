@@ -38,7 +38,8 @@ def patch(
         address = Site.parse(site, live.model.config)
         theirs = donor[str(address._replace(kind="z") if address.kind == "out" else address)]
         if len(theirs) not in (1, len(value)) or (
-            donor.tokens.shape[1] != live.tokens.shape[1] and (pos is None or address.kind == "pattern")
+            donor.tokens.shape[1] != live.tokens.shape[1]
+            and (pos is None or address.kind == "pattern")
         ):
             raise ToyError(
                 f"Cannot patch {site}: the donor ran on tokens of shape {list(donor.tokens.shape)} "
@@ -96,7 +97,9 @@ def project(site: str, matrix: Float[Tensor, "dim dim"], centre: Tensor | float 
     return edit(site, lambda value: (value - centre) @ matrix + centre)
 
 
-def blend(value: Tensor, other: Tensor, here: Bool[Tensor, "#batch pos"], weight: float | Tensor) -> Tensor:
+def blend(
+    value: Tensor, other: Tensor, here: Bool[Tensor, "#batch pos"], weight: float | Tensor
+) -> Tensor:
     here = here.view(len(here), *[1] * (value.ndim - 3), -1, 1)
     if isinstance(weight, Tensor) or weight != 1:
         other = value + weight * (other - value)

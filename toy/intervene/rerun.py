@@ -1,14 +1,16 @@
 """Many small interventions on one batch, without repeating the work that they share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import groupby
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from toy.intervene.edits import edit
-from toy.model.trace import Edit
+from toy.intervene.graph import EdgeGraph
+from toy.model.trace import Edit, Site
 from toy.model.transformer import Transformer, take
 from toy.tasks.batch import Batch
 
@@ -26,7 +28,9 @@ class Rerun:
 
     def edited(self, edits: Iterable[Edit]) -> Float[Tensor, "scored vocab"]:
         trace = self.trace
-        return self.batch.pick(self.model.run(trace.tokens, *edits, at=trace.at, resume=trace).logits)
+        return self.batch.pick(
+            self.model.run(trace.tokens, *edits, at=trace.at, resume=trace).logits
+        )
 
     def written(self, layer: int, head: int, z: Float[Tensor, "batch pos d_head"]) -> Tensor:
         """How the stream changes if one head's z is replaced."""
@@ -54,7 +58,9 @@ class Rerun:
         return self.model.mask(self.trace.tokens)
 
 
-def log_probabilities(logits: Float[Tensor, "*set scored vocab"]) -> Float[Tensor, "*set vocab scored"]:
+def log_probabilities(
+    logits: Float[Tensor, "*set scored vocab"],
+) -> Float[Tensor, "*set vocab scored"]:
     """With the vocabulary first: torch's softmax is several times slower along a short last axis."""
     return logits.mT.contiguous().log_softmax(-2)
 
@@ -74,3 +80,53 @@ class Margin:
     def __call__(self, logits: Float[Tensor, "scored vocab"]) -> Float[Tensor, " scored"]:
         both = logits.gather(1, self.pairs.to(logits.device))
         return both[:, 0] - both[:, 1]
+
+
+class Pair:
+    """A clean run beside its counterfactual: the setting of every patching experiment."""
+
+    def __init__(self, model: Transformer, clean: Batch, other: Batch) -> None:
+        self.model, self.batch, self.margin = model, clean, Margin(clean, other)
+        self.clean, self.other = Rerun(model, clean), Rerun(model, clean, other.tokens)
+        self.reference = log_probabilities(self.clean.logits)
+
+    def kl(self, logits: Float[Tensor, "scored vocab"]) -> Float[Tensor, " scored"]:
+        return kl(self.reference, logits)
+
+    def fall(self, logits: Float[Tensor, "scored vocab"]) -> Float[Tensor, " scored"]:
+        """How far the margin is below the clean run's."""
+        return self.margin(self.clean.logits) - self.margin(logits)
+
+    def by_example(self, values: Float[Tensor, " scored"]) -> Float[Tensor, " batch"]:
+        rows = self.batch.scored.nonzero()[:, 0].to(values.device)
+        return values.new_zeros(len(self.batch)).index_add(0, rows, values)
+
+    def rerouted(self, graph: EdgeGraph, cut: Tensor) -> Float[Tensor, "scored vocab"]:
+        return self.clean.edited(graph.reroute(cut, self.other.trace))
+
+    def single_edges(
+        self, graph: EdgeGraph, indices: Iterable[int] | None = None
+    ) -> Iterator[tuple[int, Float[Tensor, "scored vocab"]]]:
+        """Each edge's index, and the logits when it alone is cut."""
+        clean, other, config = self.clean.trace, self.other.trace, self.model.config
+
+        def ends(index: int) -> tuple[str, int]:
+            edge = graph.edges[index]
+            return edge.source, config.n_layers if edge.target == "logits" else config.locate(
+                edge.reader
+            )[0]
+
+        # All edges from one source into one layer read the same changed stream.
+        for (source, layer), group in groupby(sorted(indices or range(len(graph)), key=ends), ends):
+            gap = other[source] - clean[source]
+            if layer == config.n_layers:
+                narrowed = clean.is_narrowed(Site.parse(source, config))
+                yield (
+                    next(group),
+                    self.clean.shifted(layer, gap if narrowed else take(gap, clean.at)),
+                )
+                continue
+            normed = self.model.blocks[layer].norm(clean[f"{layer}.resid"] + gap)[:, None]
+            for index in group:
+                _, head, kind = graph.edges[index].target.split(".")
+                yield index, self.clean.with_input(layer, int(head), kind, normed)

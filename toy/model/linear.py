@@ -20,7 +20,9 @@ def scale(norm: Norm, resid: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "
     """What LayerNorm divides by."""
     if not norm.active:
         return torch.ones_like(resid[..., :1])
-    return (resid - resid.mean(-1, keepdim=True)).square().mean(-1, keepdim=True).add(EPSILON).sqrt()
+    return (
+        (resid - resid.mean(-1, keepdim=True)).square().mean(-1, keepdim=True).add(EPSILON).sqrt()
+    )
 
 
 def constant(norm: Norm, W: Float[Tensor, "*head d_model out"], b: Tensor | None) -> Tensor:
@@ -42,7 +44,9 @@ class Frozen:
         scales = [scale(norm, trace[f"{layer}.resid"]) for layer, norm in enumerate(norms)]
         return Frozen(model, scales, [trace[f"{i}.pattern"] for i in range(len(model.blocks))])
 
-    def head(self, layer: int, head: int, x: Float[Tensor, "... d_model"]) -> Float[Tensor, "... d_model"]:
+    def head(
+        self, layer: int, head: int, x: Float[Tensor, "... d_model"]
+    ) -> Float[Tensor, "... d_model"]:
         """What a head writes because of the part `x` of its input."""
         block = self.model.blocks[layer]
         v = x @ fold(block.norm, block.W_V[head]) / self.scales[layer]

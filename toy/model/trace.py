@@ -38,7 +38,11 @@ class Site(NamedTuple):
     head: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.layer}.{self.kind}" if self.head is None else f"{self.layer}.{self.head}.{self.kind}"
+        return (
+            f"{self.layer}.{self.kind}"
+            if self.head is None
+            else f"{self.layer}.{self.head}.{self.kind}"
+        )
 
     def is_late(self, config: Config) -> bool:
         """Whether no attention follows, so that each position reaches only its own logits."""

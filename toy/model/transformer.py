@@ -1,6 +1,7 @@
 """An attention-only transformer. `Transformer.run` is the kit's only forward pass."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -83,6 +84,7 @@ class Transformer(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
+        self.path: Path | None = None  # the file that it was read from
         self.about: dict[str, Any] = {}  # a checkpoint's metadata: task, recipe, seed, metrics
         self.W_E = zeros(len(config.vocab), config.d_model)
         self.W_pos = zeros(config.n_ctx, config.d_model)
@@ -144,7 +146,9 @@ class Transformer(nn.Module):
         mask = self.W_E.new_full((1, 1, length, length), -torch.inf).triu(1)
         if limit := self.config.attention_mask:
             is_query, is_key = (
-                torch.tensor([word in words for word in self.config.vocab]).to(tokens.device)[tokens]
+                torch.tensor([word in words for word in self.config.vocab]).to(tokens.device)[
+                    tokens
+                ]
                 for words in (limit.queries, limit.keys)
             )
             mask = torch.where(is_query[:, None, :, None] & is_key[:, None, None], -torch.inf, mask)

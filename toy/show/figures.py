@@ -12,11 +12,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
-from toy.errors import ToyError
+from toy.errors import ToyError, printable
 from toy.result import Attention, Bars, Block, Chart, Figure, Graph, Heatmap, Lines, percent
 from toy.show.graph import draw_graph, graph_size
 from toy.show.style import FAINT, INK, PALETTE, STYLE
-from toy.errors import printable
 
 WIDTH = 10.0  # inches
 MAX_TICKS = 34
@@ -52,12 +51,18 @@ def draw(blocks: Sequence[Block]) -> matplotlib.figure.Figure:
                     left, bottom = index % n == 0, index >= len(figure.charts) - n
                     image = draw_heatmap(axes, chart, n, left or not shared, bottom or not shared)
                     if not shared and not chart.numbers:
-                        part.colorbar(image, ax=axes, shrink=0.8, aspect=30).outline.set_visible(False)
+                        part.colorbar(image, ax=axes, shrink=0.8, aspect=30).outline.set_visible(
+                            False
+                        )
                 else:
-                    {Lines: draw_lines, Bars: draw_bars, Graph: draw_graph}[type(chart)](axes, chart)  # type: ignore[operator]
+                    {Lines: draw_lines, Bars: draw_bars, Graph: draw_graph}[type(chart)](
+                        axes, chart
+                    )  # type: ignore[operator]
                 axes.set_title(printable(chart.title), fontsize=8 if figure.compact else 10)
             if shared:
-                part.colorbar(image, ax=part.axes, shrink=0.6, aspect=40, pad=0.01).outline.set_visible(False)
+                part.colorbar(
+                    image, ax=part.axes, shrink=0.6, aspect=40, pad=0.01
+                ).outline.set_visible(False)
     return page
 
 
@@ -85,13 +90,22 @@ def row_heights(figure: Figure, columns: int, width: float) -> list[float]:
 
 
 def draw_heatmap(axes: Axes, chart: Heatmap, columns: int, left: bool, bottom: bool) -> Any:
-    values = np.array(chart.values.tolist() if hasattr(chart.values, "tolist") else chart.values, float)
+    values = np.array(
+        chart.values.tolist() if hasattr(chart.values, "tolist") else chart.values, float
+    )
     limit = chart.limit or float(np.abs(np.nan_to_num(values)).max()) or 1.0
     colours, low = ("RdBu", -limit) if chart.signed else ("Blues", 0.0)
-    image = axes.imshow(values, cmap=colours, vmin=low, vmax=limit, aspect="auto", interpolation="nearest")
+    image = axes.imshow(
+        values, cmap=colours, vmin=low, vmax=limit, aspect="auto", interpolation="nearest"
+    )
     size = 8 if columns < 3 or chart.numbers else 6
-    for axis, labels, shown in ((axes.xaxis, chart.columns, bottom), (axes.yaxis, chart.rows, left)):
-        step = math.ceil(len(labels) / (MAX_TICKS if columns < 3 else 20 if max(map(len, labels)) > 1 else 26))
+    for axis, labels, shown in (
+        (axes.xaxis, chart.columns, bottom),
+        (axes.yaxis, chart.rows, left),
+    ):
+        step = math.ceil(
+            len(labels) / (MAX_TICKS if columns < 3 else 20 if max(map(len, labels)) > 1 else 26)
+        )
         ticks = range(0, len(labels) if shown else 0, step)
         crowded = axis is axes.xaxis and max(map(len, labels)) * len(ticks) * columns > 95
         axis.set_ticks(ticks, [printable(labels[i]) for i in ticks], fontsize=size)
@@ -104,7 +118,9 @@ def draw_heatmap(axes: Axes, chart: Heatmap, columns: int, left: bool, bottom: b
         for (row, column), value in np.ndenumerate(values):
             if not np.isnan(value):
                 colour = "white" if abs(value) > 0.6 * limit else INK
-                axes.text(column, row, f"{value:z.2f}", ha="center", va="center", color=colour, fontsize=8)
+                axes.text(
+                    column, row, f"{value:z.2f}", ha="center", va="center", color=colour, fontsize=8
+                )
     return image
 
 
@@ -114,17 +130,38 @@ def draw_lines(axes: Axes, chart: Lines) -> None:
         marker = "os^Dv"[index % 5] if len(x) < 20 or not chart.joined else ""
         # matplotlib hides labels that start with an underscore.
         label = printable(name).replace("_", " ") or None
-        axes.plot(x, y, ls=dashes, marker=marker, ms=3.5, lw=1.5, color=PALETTE[index % len(PALETTE)], label=label)
+        axes.plot(
+            x,
+            y,
+            ls=dashes,
+            marker=marker,
+            ms=3.5,
+            lw=1.5,
+            color=PALETTE[index % len(PALETTE)],
+            label=label,
+        )
     for name, level in chart.levels.items():
         axes.axhline(level, color=FAINT, ls="--", lw=0.8)
-        axes.text(1, level, name, transform=axes.get_yaxis_transform(), ha="right", va="bottom", color="#666666", size=8)
+        axes.text(
+            1,
+            level,
+            name,
+            transform=axes.get_yaxis_transform(),
+            ha="right",
+            va="bottom",
+            color="#666666",
+            size=8,
+        )
     for name, point in chart.marks.items():
         axes.plot(*point, "o", ms=8, mfc="none", color=INK)
         axes.annotate(printable(name), point, (6, -10), textcoords="offset points")
     for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
         if name in chart.log:
             axes.set(**{f"{name}scale": "log"})
-            axis.set(major_formatter=FuncFormatter(lambda v, _: f"{v:g}"), minor_formatter=NullFormatter())
+            axis.set(
+                major_formatter=FuncFormatter(lambda v, _: f"{v:g}"),
+                minor_formatter=NullFormatter(),
+            )
     axes.set(xlabel=chart.xlabel, ylabel=chart.ylabel)
     if any(chart.series):
         axes.legend(ncols=1 + len(chart.series) // 9)
@@ -139,7 +176,12 @@ def draw_bars(axes: Axes, chart: Bars) -> None:
         if chart.intervals is not None and index == 0:
             errors = np.abs(np.array(chart.intervals).T - values)
         bars = axes.barh(
-            centres, values, thickness, xerr=errors, color=PALETTE[index % len(PALETTE)], label=printable(name)
+            centres,
+            values,
+            thickness,
+            xerr=errors,
+            color=PALETTE[index % len(PALETTE)],
+            label=printable(name),
         )
         axes.bar_label(bars, fmt=percent if chart.percent else "{:z.2f}", padding=3, fontsize=7.5)
     axes.set_yticks(range(len(chart.labels)), [printable(label) for label in chart.labels])

@@ -7,11 +7,15 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import FancyBboxPatch, PathPatch
 from matplotlib.path import Path
 
+from toy.errors import printable
 from toy.result import Graph
 from toy.show.style import FAINT, INK, PALETTE
-from toy.errors import printable
 
-PORTS = {"q": ("query", -0.3, PALETTE[0]), "k": ("key", 0.0, PALETTE[1]), "v": ("value", 0.3, PALETTE[2])}
+PORTS = {
+    "q": ("query", -0.3, PALETTE[0]),
+    "k": ("key", 0.0, PALETTE[1]),
+    "v": ("value", 0.3, PALETTE[2]),
+}
 HALF_HEIGHT = 0.14
 
 
@@ -20,7 +24,9 @@ def rows_of(graph: Graph) -> list[list[str]]:
     for source, target, _ in graph.edges:
         for node in {source, target.rpartition(".")[0]} - {"embed", ""}:
             layers[int(node.split(".")[0])].add(node)
-    heads = [sorted(layers[layer], key=lambda head: int(head.split(".")[1])) for layer in sorted(layers)]
+    heads = [
+        sorted(layers[layer], key=lambda head: int(head.split(".")[1])) for layer in sorted(layers)
+    ]
     return [["embed"], *heads, ["logits"]]
 
 
@@ -43,22 +49,60 @@ def draw_graph(axes: Axes, graph: Graph) -> None:
         node, _, port = target.rpartition(".")
         _, offset, colour = PORTS.get(port, ("", 0.0, "#555555"))
         (x0, y0), (x1, y1) = place[source], place[node or target]
-        x0, x1 = x0 + 0.3 * width * max(-1, min(1, 3 * (x1 - x0))) + 0.3 * offset * width, x1 + offset * width
+        x0, x1 = (
+            x0 + 0.3 * width * max(-1, min(1, 3 * (x1 - x0))) + 0.3 * offset * width,
+            x1 + offset * width,
+        )
         y0, y1 = y0 + HALF_HEIGHT, y1 - HALF_HEIGHT
-        curve = Path([(x0, y0), (x0, y0 + 0.35), (x1, min(y0 + 0.35, y1)), (x1, y1)], [Path.MOVETO, *[Path.CURVE4] * 3])
+        curve = Path(
+            [(x0, y0), (x0, y0 + 0.35), (x1, min(y0 + 0.35, y1)), (x1, y1)],
+            [Path.MOVETO, *[Path.CURVE4] * 3],
+        )
         share = (abs(weight) / heaviest) ** 0.5
-        axes.add_patch(PathPatch(curve, fill=False, color=colour, lw=0.7 + 2.8 * share, alpha=0.45 + 0.5 * share))
+        axes.add_patch(
+            PathPatch(
+                curve, fill=False, color=colour, lw=0.7 + 2.8 * share, alpha=0.45 + 0.5 * share
+            )
+        )
     targets = {target for _, target, _ in graph.edges}
     for node, (x, y) in place.items():
         corner, style = (x - width / 2, y - HALF_HEIGHT), "round,pad=0,rounding_size=0.008"
-        axes.add_patch(FancyBboxPatch(corner, width, 2 * HALF_HEIGHT, style, fc="#f4f4f1", ec=FAINT, mutation_aspect=6, zorder=3))
+        axes.add_patch(
+            FancyBboxPatch(
+                corner,
+                width,
+                2 * HALF_HEIGHT,
+                style,
+                fc="#f4f4f1",
+                ec=FAINT,
+                mutation_aspect=6,
+                zorder=3,
+            )
+        )
         role = printable(graph.roles.get(node, ""))
         axes.text(x, y + 0.06 * bool(role), node, ha="center", va="center", weight="bold", zorder=4)
-        axes.text(x, y - 0.05, role, ha="center", va="center", size=8.5 if slots < 7 else 7, zorder=4)
+        axes.text(
+            x, y - 0.05, role, ha="center", va="center", size=8.5 if slots < 7 else 7, zorder=4
+        )
         for port, (_, offset, colour) in PORTS.items():
             if f"{node}.{port}" in targets:
                 disc = {"boxstyle": "circle,pad=0.15", "fc": "white", "ec": colour}
-                axes.text(x + offset * width, y - HALF_HEIGHT - 0.04, port, ha="center", va="center", size=7, color=INK, bbox=disc, zorder=5)
-    axes.legend(handles=[Line2D([], [], color=colour, lw=2, label=name) for name, _, colour in PORTS.values()], loc="upper right")
+                axes.text(
+                    x + offset * width,
+                    y - HALF_HEIGHT - 0.04,
+                    port,
+                    ha="center",
+                    va="center",
+                    size=7,
+                    color=INK,
+                    bbox=disc,
+                    zorder=5,
+                )
+    axes.legend(
+        handles=[
+            Line2D([], [], color=colour, lw=2, label=name) for name, _, colour in PORTS.values()
+        ],
+        loc="upper right",
+    )
     axes.set(xlim=(0, 1), ylim=(-0.25, len(rows) - 0.75))
     axes.axis("off")

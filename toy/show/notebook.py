@@ -23,7 +23,9 @@ def block_html(block: Block) -> str:
     (figure,) = figures_of([block])
     alt = escape(figure.caption or "; ".join(chart.title for chart in figure.charts))
     picture = base64.b64encode(render([figure])).decode()
-    return f'<img alt="{alt}" style="max-width:min(100%,860px)" src="data:image/png;base64,{picture}">'
+    return (
+        f'<img alt="{alt}" style="max-width:min(100%,860px)" src="data:image/png;base64,{picture}">'
+    )
 
 
 def table_html(table: Table) -> str:
@@ -31,7 +33,11 @@ def table_html(table: Table) -> str:
 
     def row(tag: str, values: Sequence[object]) -> str:
         cells = zip(sides, map(cell, values), strict=True)
-        return "<tr>" + "".join(f'<{tag} style="text-align:{s}">{escape(v)}</{tag}>' for s, v in cells) + "</tr>"
+        return (
+            "<tr>"
+            + "".join(f'<{tag} style="text-align:{s}">{escape(v)}</{tag}>' for s, v in cells)
+            + "</tr>"
+        )
 
     body = "".join(row("td", values) for values in table.rows)
     return f"<table><thead>{row('th', table.columns)}</thead><tbody>{body}</tbody></table>"

@@ -17,7 +17,11 @@ def training_progress() -> Iterator[Callable[[int, int, dict[str, Any]], None]]:
 
     def line(step: int, total: int, entry: dict[str, Any]) -> None:
         if entry["step"] == step and (step == total or step >= printed[0] + total / LINES):
-            print(f"step {step:>{len(str(total))}}/{total}  {summary(entry)}", file=sys.stderr, flush=True)
+            print(
+                f"step {step:>{len(str(total))}}/{total}  {summary(entry)}",
+                file=sys.stderr,
+                flush=True,
+            )
             printed[0] = step
 
     printed = [-float("inf")]
@@ -30,4 +34,6 @@ def training_progress() -> Iterator[Callable[[int, int, dict[str, Any]], None]]:
 
     with Progress(console=Console(stderr=True), transient=True, refresh_per_second=5) as bar:
         job = bar.add_task("")
-        yield lambda step, total, entry: bar.update(job, completed=step, total=total, description=summary(entry))
+        yield lambda step, total, entry: bar.update(
+            job, completed=step, total=total, description=summary(entry)
+        )

@@ -40,7 +40,9 @@ def write(blocks: Sequence[Block], console: Console) -> None:
             table = RichTable(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
             for index, name in enumerate(block.columns):
                 right = index > 0 and is_numeric(block, index)
-                table.add_column(Text(cell(name)), justify="right" if right else "left", overflow="fold")
+                table.add_column(
+                    Text(cell(name)), justify="right" if right else "left", overflow="fold"
+                )
             for row in block.rows:
                 table.add_row(*(Text(cell(value)) for value in row))
             console.print(table)

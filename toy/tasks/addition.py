@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from toy.errors import ToyError, require_range
+from toy.tasks.presets import PUBLISHED, SOAP
 from toy.tasks.task import NO_TARGET, Examples, Ints, Task
 
 PLUS, EQUALS = 10, 11
@@ -24,8 +25,14 @@ class Addition(Task):
     name = "addition"
     goals: ClassVar[Mapping[str, float]] = {"overall": 0.999}
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "default": dict(heads=3, d_model=48, d_head=24, batch=64, steps=4000),
-    }
+        "default": SOAP | dict(
+            heads=3, d_model=48, d_head=24, steps=3500, warmup=400, embed_lr=0.02, clip=0.01
+        ),
+        "shipped": dict(steps=8000),
+        "published": PUBLISHED | dict(
+            d_model=48, steps=19_600, lr=2e-3, embed_lr=2e-3, final_lr=0.05, nines=0
+        ),
+    }  # fmt: skip
 
     def __post_init__(self) -> None:
         require_range("digits", self.digits, 1, 18)

@@ -32,7 +32,9 @@ class Batch:
             name: scored & torch.as_tensor(member).reshape(len(tokens), -1)
             for name, member in examples.slices.items()
         }
-        return Batch(tokens, targets, scored, (tokens != (-1 if pad is None else pad)).sum(1), slices)
+        return Batch(
+            tokens, targets, scored, (tokens != (-1 if pad is None else pad)).sum(1), slices
+        )
 
     def __len__(self) -> int:
         return len(self.tokens)

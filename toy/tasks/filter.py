@@ -28,6 +28,7 @@ from toy.tasks.lexicon import (
     QUESTION_WORDS,
     QUESTIONS,
 )
+from toy.tasks.presets import PUBLISHED
 from toy.tasks.task import NO_TARGET, Examples, Flags, Ints, Task
 
 WHICH, LABEL, FIRST, LAST, COUNT, ANY = range(6)
@@ -59,7 +60,10 @@ class Prompts:
     def where(self, keep: Flags, other: "Prompts") -> "Prompts":
         """Own rows where `keep` holds, and the other's elsewhere."""
         return Prompts(
-            **{name: np.where(keep, own.T, vars(other)[name].T).T for name, own in vars(self).items()}
+            **{
+                name: np.where(keep, own.T, vars(other)[name].T).T
+                for name, own in vars(self).items()
+            }
         )
 
     @property
@@ -110,8 +114,13 @@ class Filter(Task):
     own_questions = QUESTIONS
     goals: ClassVar[Mapping[str, float]] = dict.fromkeys(QUESTIONS, 0.99) | {"count": 0.98}
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "default": dict(heads=6, d_model=96, d_head=16, batch=96, steps=2000),
-    }
+        "default": dict(
+            heads=6, d_model=64, d_head=16, batch=96, steps=2500,
+            lr=0.015, weight_decay=0.1, embed_optimizer="soap",
+        ),
+        "shipped": dict(steps=5000),
+        "published": PUBLISHED | dict(steps=10_000),
+    }  # fmt: skip
 
     def __post_init__(self) -> None:
         require_range("categories", self.categories, 3, MAX_CATEGORIES)
@@ -157,7 +166,11 @@ class Filter(Task):
         questions = tuple(question for question in self.questions if question != "label")
         return {
             f"{language} {format}": replace(
-                self, languages=(language,), formats=(format,), questions=questions, hold_out=False  # type: ignore[arg-type]
+                self,
+                languages=(language,),
+                formats=(format,),
+                questions=questions,
+                hold_out=False,  # type: ignore[arg-type]
             )
             for language, format in HELD_OUT
             if self.hold_out and questions and language in self.languages and format in self.formats
@@ -212,7 +225,9 @@ class Filter(Task):
         dealt = np.tril(categories[:, :, None] == categories[:, None], -1).sum(-1)
         items = decks[np.arange(n)[:, None], categories, dealt % ITEMS_PER_CATEGORY]
         labels = rng.random((n, slots)).argsort(1)
-        return replace(layout, predicate=predicate, categories=categories, items=items, labels=labels)
+        return replace(
+            layout, predicate=predicate, categories=categories, items=items, labels=labels
+        )
 
     def item_tokens(self, prompts: Prompts) -> Ints:
         group = prompts.language[:, None] * self.categories + prompts.categories
@@ -234,7 +249,9 @@ class Filter(Task):
         row, slot = np.nonzero(prompts.categories >= 0)
         position, format = prompts.item_positions[row, slot], prompts.format[row]
         tokens[row, position] = self.item_tokens(prompts)[row, slot]
-        marker = np.choose(format, [0, token(","), token("-"), token("a)") + prompts.labels[row, slot]])
+        marker = np.choose(
+            format, [0, token(","), token("-"), token("a)") + prompts.labels[row, slot]]
+        )
         marked = (format >= BULLETS) | ((format == COMMAS) & (slot > 0))
         tokens[row[marked], position[marked] - 1] = marker[marked]
 

@@ -39,7 +39,9 @@ def read_prompt(text: str, n_categories: int, max_items: int) -> Reading:
     category_of = {str(w): c for c in range(n_categories) for w in ITEM_WORDS[:, c].ravel()}
     predicate_of = {str(w): c for c in range(n_categories) for w in CATEGORY_WORDS[:, c]}
     question_of = {w: q for words in QUESTION_WORDS for w, q in zip(words, QUESTIONS, strict=True)}
-    spelling = {plain(w): w for w in (*question_of, *predicate_of, *category_of, *LABELS[:max_items])}
+    spelling = {
+        plain(w): w for w in (*question_of, *predicate_of, *category_of, *LABELS[:max_items])
+    }
     spelling |= {f"{plain(w)}s": w for w in predicate_of} | {"cuantas": "cuántos"}
 
     pieces = re.findall(r"\b\w\)|\w+|\S", re.sub(r"how\s+many", "count", plain(text)))

@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from toy.errors import ToyError, require_range
 from toy.model.config import MAX_CONTEXT
+from toy.tasks.presets import PUBLISHED, SOAP
 from toy.tasks.task import NO_TARGET, Examples, Ints, Task
 
 
@@ -23,8 +24,10 @@ class FirstUnique(Task):
     name = "first-unique"
     goals: ClassVar[Mapping[str, float]] = {"overall": 0.998}
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "default": dict(heads=3, d_model=42, d_head=14, batch=64, steps=1500),
-    }
+        "default": SOAP | dict(heads=3, d_model=48, d_head=16, steps=1000, warmup=250),
+        "shipped": dict(steps=2500),
+        "published": PUBLISHED | dict(d_model=42, d_head=14, steps=9800),
+    }  # fmt: skip
 
     def __post_init__(self) -> None:
         require_range("letters", self.letters, 2, 26)

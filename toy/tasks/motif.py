@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from toy.errors import require_range
 from toy.model.config import MAX_CONTEXT
+from toy.tasks.presets import PUBLISHED
 from toy.tasks.task import Examples, Ints, Task
 
 
@@ -27,8 +28,13 @@ class Motif(Task):
     name = "motif"
     goals: ClassVar[Mapping[str, float]] = {"overall": 0.995}
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "default": dict(heads=2, d_model=64, d_head=32, batch=32, steps=900),
-    }
+        "default": dict(
+            heads=2, d_model=48, d_head=24, batch=32, steps=1100,
+            lr=0.04, weight_decay=0.1, embed_lr=0.03, cooldown=0.9,
+        ),
+        "shipped": dict(d_model=64, d_head=32, batch=64, steps=3000, lr=0.03, weight_decay=0.05),
+        "published": PUBLISHED | dict(batch=64, steps=4000, lr=3e-3, embed_lr=3e-3),
+    }  # fmt: skip
 
     def __post_init__(self) -> None:
         require_range("letters", self.letters, 2, 26)
@@ -87,7 +93,9 @@ class Motif(Task):
         other = (own + rng.integers(1, max(count, 2), size=n)) % count
         clean = self.repeat(self.draw_motifs(n, rng), self.periods[own])
         motifs = self.draw_motifs(n, rng)
-        while not (ok := clean.differs_from(twin := self.repeat(motifs, self.periods[other]))).all():
+        while not (
+            ok := clean.differs_from(twin := self.repeat(motifs, self.periods[other]))
+        ).all():
             motifs[~ok] = self.draw_motifs(int((~ok).sum()), rng)
         return clean, twin
 

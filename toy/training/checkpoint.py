@@ -55,7 +55,9 @@ def read_file(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     return tensors, metadata
 
 
-def save(model: Transformer, path: PathLike, task: Task | None = None, *, replace: bool = False) -> None:
+def save(
+    model: Transformer, path: PathLike, task: Task | None = None, *, replace: bool = False
+) -> None:
     """Write a checkpoint. An existing file is replaced only if you ask."""
     if Path(path).exists() and not replace:
         raise ToyError(f"{path} already exists. Choose another path.")
@@ -82,7 +84,9 @@ def find(name: PathLike) -> Path:
     if (key := str(name).strip().lower().replace("_", "-")) in shipped:
         return shipped[key]
     if path.is_dir():
-        raise ToyError(f"{path} holds no {MODEL_FILE}. Name a run folder, or finish it with --resume.")
+        raise ToyError(
+            f"{path} holds no {MODEL_FILE}. Name a run folder, or finish it with --resume."
+        )
     if path.suffix or len(path.parts) > 1:
         raise ToyError(f"{path} does not exist. Name a checkpoint, or a model from `toy list`.")
     raise unknown("model", str(name), shipped)
@@ -99,12 +103,17 @@ def read_model(path: Path) -> Transformer:
                 raise ToyError("its attention_mask must hold the lists 'queries' and 'keys'")
             mask = AttentionMask(**{key: strings(mask[key], "attention_mask") for key in mask})
         task = about.get("task") or {"name": "", "options": {}}
-        if not isinstance(task, dict) or [type(task.get(k)) for k in ("name", "options")] != [str, dict]:
+        if not isinstance(task, dict) or [type(task.get(k)) for k in ("name", "options")] != [
+            str,
+            dict,
+        ]:
             raise ToyError("its task must hold a name and options")
         model = from_tensors(tensors, vocab=vocab, output_vocab=output_vocab, attention_mask=mask)
     except ToyError as error:
-        raise ToyError(f"Cannot open {path}: {str(error).rstrip('.')}. Copy or train it again.") from None
-    model.about = about
+        raise ToyError(
+            f"Cannot open {path}: {str(error).rstrip('.')}. Copy or train it again."
+        ) from None
+    model.about, model.path = about, path
     return model
 
 
@@ -114,7 +123,9 @@ def strings(value: Any, key: str) -> tuple[str, ...]:
     return tuple(value)
 
 
-def load(name: PathLike, task: str | Task | None = None, options: Mapping[str, Any] | None = None) -> tuple[Transformer, Any]:
+def load(
+    name: PathLike, task: str | Task | None = None, options: Mapping[str, Any] | None = None
+) -> tuple[Transformer, Any]:
     """A model and its task, or None if it has none. `options` change the task's."""
     model = read_model(find(name))
     stored = model.about.get("task") or {}
@@ -122,7 +133,10 @@ def load(name: PathLike, task: str | Task | None = None, options: Mapping[str, A
         task = stored["name"]
     if isinstance(task, str):
         cls = task_class(task)
-        task = build(cls, {**(stored["options"] if cls.name == stored.get("name") else {}), **(options or {})})
+        task = build(
+            cls,
+            {**(stored["options"] if cls.name == stored.get("name") else {}), **(options or {})},
+        )
     elif options:
         raise ToyError(f"The option {next(iter(options))!r} needs a task by name. Add --task.")
     if task is not None:

@@ -17,7 +17,9 @@ def checked_device(name: str, model: Transformer) -> str:
     if name == "cpu":
         return name
     if not getattr(torch, name).is_available():
-        raise ToyError(f"This machine, or this build of torch, has no {name} device. Use --device cpu.")
+        raise ToyError(
+            f"This machine, or this build of torch, has no {name} device. Use --device cpu."
+        )
     require_agreement(name, model)
     return name
 
@@ -37,7 +39,9 @@ def require_agreement(device: str, model: Transformer) -> None:
         results.append([logits.detach().cpu(), gradient.cpu()])
     for right, theirs in zip(*results, strict=True):
         if not (right - theirs).abs().max() <= TOLERANCE * right.abs().max():
-            raise ToyError(f"The {device} device computes other numbers than the CPU. Use --device cpu.")
+            raise ToyError(
+                f"The {device} device computes other numbers than the CPU. Use --device cpu."
+            )
 
 
 @contextmanager

@@ -73,10 +73,15 @@ def train(
     """
     folder = None if out is None or isinstance(out, bool) else Path(out).expanduser()
     if resume:
-        folder = folder or latest_unfinished((task_class(task) if isinstance(task, str) else task).name)
+        folder = folder or latest_unfinished(
+            (task_class(task) if isinstance(task, str) else task).name
+        )
         trainer, journal = reopen(folder, task, options)
     else:
-        trainer, journal = Trainer(*plan(task, options)), Journal(min(torch.get_num_threads(), MAX_THREADS))
+        trainer, journal = (
+            Trainer(*plan(task, options)),
+            Journal(min(torch.get_num_threads(), MAX_THREADS)),
+        )
     if (device := checked_device(device, trainer.model)) != "cpu":
         on_cpu, trainer = trainer, Trainer(trainer.task, trainer.recipe, device)
         trainer.restore(on_cpu.state(), on_cpu.steps_done)
@@ -87,22 +92,30 @@ def train(
 
 
 def advance(
-    trainer: Trainer, journal: Journal, folder: Path | None, interrupted: threading.Event, progress: Progress | None
+    trainer: Trainer,
+    journal: Journal,
+    folder: Path | None,
+    interrupted: threading.Event,
+    progress: Progress | None,
 ) -> Run:
     recipe, task = trainer.recipe, trainer.task
     started, saved = time.perf_counter() - journal.seconds, -math.inf
     # Denser early on, where circuits form.
-    snapshot_steps = {round(recipe.steps * x**2) for x in np.linspace(1, 0, recipe.snapshots)}
+    snapshot_steps = {round(recipe.steps * x**3) for x in np.linspace(1, 0, recipe.snapshots)}
     log_steps = {round(recipe.steps * x**1.5) for x in np.linspace(0, 1, LOG_POINTS + 1)}
     snapshots, status = {}, "finished"
     while True:
         step, journal.seconds = trainer.steps_done, time.perf_counter() - started
         if step in log_steps and step not in (entry["step"] for entry in journal.history):
-            journal.history.append({"step": step, **measure(trainer.model, task, MONITOR_TOKENS, 0)})
+            journal.history.append(
+                {"step": step, **measure(trainer.model, task, MONITOR_TOKENS, 0)}
+            )
         if step in snapshot_steps:
             snapshots[step] = frozen_copy(trainer, {})
             if folder:
-                checkpoint.save(snapshots[step], snapshot_path(folder, step), replace=True)
+                checkpoint.save(
+                    snapshots[step], snapshot_path(folder / MODEL_FILE, step), replace=True
+                )
         if progress:
             progress(step, recipe.steps, journal.history[-1])
         if step == recipe.steps:
@@ -168,7 +181,10 @@ def provenance(trainer: Trainer) -> dict[str, Any]:
         "recipe": asdict(trainer.recipe),
         "seed": trainer.recipe.seed,
         "step": trainer.steps_done,
-        "versions": {"toy": __version__, **{name: str(lib.__version__) for name, lib in libraries.items()}},
+        "versions": {
+            "toy": __version__,
+            **{name: str(lib.__version__) for name, lib in libraries.items()},
+        },
     }
 
 
@@ -205,7 +221,9 @@ def reopen(folder: Path, task: str | Task, options: dict[str, Any]) -> tuple[Tra
                 "Resume it with its own options, or start another."
             )
     if finished and about["step"] != trainer.recipe.steps:
-        raise ToyError(f"{folder} has lost its {STATE_FILE}, so it cannot resume. Start another run.")
+        raise ToyError(
+            f"{folder} has lost its {STATE_FILE}, so it cannot resume. Start another run."
+        )
     if finished:
         raise Finished(f"The run in {folder} is already finished.")
     trainer.restore(tensors, about["step"])

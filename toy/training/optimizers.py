@@ -42,7 +42,9 @@ class Muon:
         x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
         for _ in range(4):  # Newton-Schulz, with Jordan et al.'s coefficients
             gram = x @ x.mT
-            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+            x = torch.baddbmm(
+                x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445
+            )
         return x
 
 
@@ -82,7 +84,9 @@ class Optimizer:
 
     def __init__(self, model: Transformer, recipe: Recipe) -> None:
         self.recipe = recipe
-        self.weights = {n: w for n, w in model.named_parameters() if recipe.positions or n != "W_pos"}
+        self.weights = {
+            n: w for n, w in model.named_parameters() if recipe.positions or n != "W_pos"
+        }
         attention = [name for name in self.weights if ".W_" in name]
         self.groups: list[tuple[list[str], Adam | Muon, str, float, float]] = []
         for names in filter(None, [attention, *([n] for n in self.weights if n not in attention)]):
@@ -116,7 +120,11 @@ class Optimizer:
                 view.sub_(change.view(view.shape), alpha=share * rate)
 
     def state(self) -> dict[str, Tensor]:
-        return {f"{names[0]}/{key}": t for names, rule, *_ in self.groups for key, t in rule.state.items()}
+        return {
+            f"{names[0]}/{key}": t
+            for names, rule, *_ in self.groups
+            for key, t in rule.state.items()
+        }
 
 
 def stream_first(name: str, weight: Tensor) -> Tensor:

@@ -37,7 +37,9 @@ class Recipe:
     optimizer: Literal["muon", "soap", "adam", "adamw"] = "muon"  # for the attention matrices
     lr: float = 0.02
     weight_decay: float = 0.05
-    embed_optimizer: Literal["soap", "adam", "adamw"] = "adamw"  # for the embeddings and unembedding
+    embed_optimizer: Literal["soap", "adam", "adamw"] = (
+        "adamw"  # for the embeddings and unembedding
+    )
     embed_lr: float = 0.01
     embed_weight_decay: float = 0.0
     beta1: float = 0.8  # of Adam
@@ -83,7 +85,9 @@ class Recipe:
             attention_mask=AttentionMask(self.mask_queries, self.mask_keys) if masked else None,
         )
         per_layer = 2 * self.d_model + self.heads * (4 * self.d_head + 2 * task.n_ctx)
-        activations = self.batch * task.n_ctx * (self.layers * per_layer + 2 * len(task.output_vocab))
+        activations = (
+            self.batch * task.n_ctx * (self.layers * per_layer + 2 * len(task.output_vocab))
+        )
         if activations > MAX_ACTIVATIONS:
             raise ToyError(
                 f"One step would hold {activations:,} activations, which is too large; the limit is "

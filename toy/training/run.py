@@ -10,14 +10,14 @@ from toy.errors import ToyError
 from toy.model.transformer import Transformer
 from toy.result import HIDDEN, Block, Figure, Lines, Result, Table, percent
 from toy.tasks.task import Task
-from toy.training.checkpoint import MODEL_FILE
+from toy.training.checkpoint import MODEL_FILE, read_model
 from toy.training.recipe import Recipe
 
 RUNS = Path("runs")
 STATE_FILE = "state.safetensors"  # exists while the run is unfinished
 LOG_FILE = "log.jsonl"
 CURVE_FILE = "curve.png"
-SNAPSHOTS = "snapshots"
+SNAPSHOTS = ".snapshots"  # NAME.safetensors keeps its snapshots in the folder NAME.snapshots
 
 
 @dataclass(repr=False)
@@ -41,17 +41,25 @@ class Run(Result):
         if self.status == "interrupted":
             return f"Interrupted at {progress}." + " Add --resume to go on." * bool(self.folder)
         reached = {"overall": self.metrics["accuracy"], **self.metrics["slices"]}
-        misses = [f"{name} {percent(reached[name], 2)} < {goal:.1%}" for name, goal in self.missed.items()]
+        misses = [
+            f"{name} {percent(reached[name], 2)} < {goal:.1%}" for name, goal in self.missed.items()
+        ]
         return (
             f"Trained {self.task.name} in {self.seconds:.1f} s. On {self.metrics['examples']:,} fresh "
             f"examples, accuracy is {percent(reached['overall'], 2)} "
             f"({percent(self.metrics['sequence_accuracy'], 2)} of whole sequences)."
-        ) + (f" The run missed its target: {', '.join(misses)}. Try more steps or another seed." if misses else "")
+        ) + (
+            f" The run missed its target: {', '.join(misses)}. Try more steps or another seed."
+            if misses
+            else ""
+        )
 
     def describe(self) -> list[Block]:
         blocks: list[Block] = [self.verdict()]
         if slices := self.metrics.get("slices"):
-            blocks.append(Table(["slice", "accuracy"], [[n, percent(a, 2)] for n, a in slices.items()]))
+            blocks.append(
+                Table(["slice", "accuracy"], [[n, percent(a, 2)] for n, a in slices.items()])
+            )
         if not self.history:
             return blocks
         steps = [entry["step"] for entry in self.history]
@@ -59,7 +67,10 @@ class Run(Result):
         accuracies = {"overall": (steps, [entry["accuracy"] for entry in self.history])}
         for name in list(self.history[0]["slices"])[:6]:
             accuracies[name] = (steps, [entry["slices"][name] for entry in self.history])
-        charts = [Lines("Loss on scored tokens", losses, "step", log="y"), Lines("Accuracy", accuracies, "step")]
+        charts = [
+            Lines("Loss on scored tokens", losses, "step", log="y"),
+            Lines("Accuracy", accuracies, "step"),
+        ]
         return [*blocks, Figure(charts)]
 
 
@@ -78,7 +89,13 @@ def claim(folder: Path) -> None:
     """Makes sure that a run can be written there, and that it replaces nothing."""
     if folder.exists() and not folder.is_dir():
         raise ToyError(f"{folder} is a file. Give --out a folder.")
-    for name in (MODEL_FILE, STATE_FILE, LOG_FILE, CURVE_FILE, SNAPSHOTS):
+    for name in (
+        MODEL_FILE,
+        STATE_FILE,
+        LOG_FILE,
+        CURVE_FILE,
+        Path(MODEL_FILE).with_suffix(SNAPSHOTS),
+    ):
         if (folder / name).exists():
             raise ToyError(
                 f"{folder} already holds a run ({name}). Choose another --out, or add --resume."
@@ -93,9 +110,19 @@ def latest_unfinished(task: str) -> Path:
         if re.fullmatch(rf"{re.escape(task)}-\d+", state.parent.name)
     ]
     if not states:
-        raise ToyError(f"{RUNS}/ has no unfinished {task} run to resume. Name its folder with --out.")
+        raise ToyError(
+            f"{RUNS}/ has no unfinished {task} run to resume. Name its folder with --out."
+        )
     return max(states, key=lambda state: state.stat().st_mtime).parent
 
 
-def snapshot_path(folder: Path, step: int) -> Path:
-    return folder / SNAPSHOTS / f"step-{step:08}.safetensors"
+def snapshot_path(model_file: Path, step: int) -> Path:
+    return model_file.with_suffix(SNAPSHOTS) / f"step-{step:08}.safetensors"
+
+
+def snapshots_of(model: Transformer) -> dict[int, Transformer]:
+    """The snapshots that lie beside a model's file, by step. Empty if there are none."""
+    files = (
+        sorted(model.path.with_suffix(SNAPSHOTS).glob("step-*.safetensors")) if model.path else []
+    )
+    return {snapshot.about["step"]: snapshot for snapshot in map(read_model, files)}

@@ -1,0 +1,201 @@
+"""Which few edges are enough to do what the model does?"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from toy.analysis.data import Data
+from toy.analysis.edges import INVISIBLE, EdgeEffect, gradient_chunk
+from toy.analysis.heads import heads
+from toy.analysis.prune import Judge, Mask, random_circuit, shrink
+from toy.analysis.statistics import Ratio, wilson
+from toy.errors import require_range
+from toy.intervene.graph import Edge, EdgeGraph
+from toy.intervene.rerun import Pair
+from toy.model.transformer import Transformer
+from toy.result import Block, Figure, Graph, Lines, Result, Table, percent
+from toy.tasks.task import Stream, Task
+from toy.training.evaluate import evaluate
+
+FITTING_TOKENS = 4096
+RANDOM_CIRCUITS = 10
+RANDOM_PAIRS = 256
+ROWS_SHOWN = 30
+
+
+@dataclass(frozen=True)
+class Score:
+    faithfulness: float
+    interval: tuple[float, float]
+    accuracy: float
+
+
+@dataclass(repr=False)
+class Circuit(Result):
+    source: str
+    total_edges: int
+    model_accuracy: float
+    constant_accuracy: float  # of always giving the commonest answer
+    edges: list[EdgeEffect] = field(default_factory=list)
+    faithfulness: float | None = None
+    interval: tuple[float, float] | None = None
+    accuracy: float | None = None
+    knocked_out: Score | None = None  # the model without the circuit's edges
+    random: list[Score] = field(default_factory=list)
+    curve: list[dict[str, float]] = field(default_factory=list)  # on the pairs that chose it
+    roles: dict[str, str] = field(default_factory=dict)
+    note: str = INVISIBLE
+
+    def graph(self) -> Graph:
+        title = (
+            f"{len(self.edges)} of {self.total_edges:,} edges, faithfulness {self.faithfulness:.3f}"
+        )
+        return Graph(title, [(e.source, e.target, e.effect) for e in self.edges], self.roles)
+
+    def describe(self) -> list[Block]:
+        if self.faithfulness is None or self.interval is None or self.knocked_out is None:
+            return [
+                f"No circuit. The model scores {percent(self.model_accuracy)}, which does not beat the "
+                f"best constant answer ({percent(self.constant_accuracy)}), so there is nothing to explain."
+            ]
+
+        def named(node: str) -> str:
+            role = self.roles.get(node if node in self.roles else node[:-2])
+            return f"{node} ({role})" if role else node
+
+        best = max(self.random, key=lambda score: score.faithfulness)
+        scores = [
+            ["the whole model", 1.0, percent(self.model_accuracy)],
+            ["the circuit alone", self.faithfulness, percent(self.accuracy)],
+            [
+                f"the best of {len(self.random)} random circuits of its size",
+                best.faithfulness,
+                percent(best.accuracy),
+            ],
+            [
+                "the model with the circuit knocked out",
+                self.knocked_out.faithfulness,
+                percent(self.knocked_out.accuracy),
+            ],
+        ]
+        size = len(self.edges)
+        points = [point for point in self.curve if point["edges"]]
+        curve = Lines(
+            "Faithfulness against size",
+            {"": ([p["edges"] for p in points], [p["faithfulness"] for p in points])},
+            "edges",
+            "faithfulness",
+            levels={"best random circuit": best.faithfulness},
+            marks={"the circuit, held out": (size, self.faithfulness)},
+            log="x" if self.total_edges > 60 else "",
+        )
+        return [
+            f"A circuit of {size} of the {self.total_edges:,} edges has faithfulness {self.faithfulness:.3f} "
+            f"(95% interval {self.interval[0]:.3f} to {self.interval[1]:.3f}) on {self.source} that did not choose it.",
+            Table(["", "faithfulness", "accuracy"], scores),
+            Table(
+                ["from", "to", "effect"],
+                [[named(e.source), named(e.target), e.effect] for e in self.edges[:ROWS_SHOWN]],
+            ),
+            *([f"The JSON has the other {size - ROWS_SHOWN} edges."] if size > ROWS_SHOWN else []),
+            self.note,
+            Figure([self.graph()]),
+            Figure([curve]),
+        ]
+
+
+def discover(
+    model: Transformer,
+    task: Task | None,
+    *,
+    threshold: float = 0.95,
+    examples: int = 512,
+    seed: int = 0,
+) -> Circuit:
+    """The smallest circuit found whose faithfulness clears `threshold`, judged on other pairs."""
+    require_range("threshold", threshold, 0.01, 1)
+    data, graph = Data(model, task, examples, seed), EdgeGraph(model.config)
+    task = data.require_task()
+    own, constant, beats = against_constant(model, task, seed)
+    result = Circuit(f"{examples:,} pairs", len(graph), own, constant)
+    if not beats:
+        return result
+
+    fitting = replace(data, examples=max(16, FITTING_TOKENS // task.n_ctx), stream=Stream.FITTING)
+    judge = Judge(
+        graph, [Pair(model, *pair) for pair in fitting.pairs(gradient_chunk(model, task.n_ctx))]
+    )
+    stages = list(shrink(judge))
+    # The whole interval must clear the threshold, or held-out pairs would often fall short.
+    kept = [
+        stages[0][0],
+        *(mask for mask, loss in stages if 1 - loss.interval[1] >= threshold - 1e-6),
+    ][-1]
+
+    score, knocked_out = measure(data, graph, [kept, ~kept])
+    rng, indices = torch.Generator().manual_seed(seed), kept.nonzero()[:, 0].tolist()
+    randoms = [random_circuit(graph, len(indices), rng) for _ in range(RANDOM_CIRCUITS)]
+    falls, kls, count = *torch.zeros(2, len(graph)), 0
+    for pair in judge.pairs:
+        for index, logits in pair.single_edges(graph, indices):
+            falls[index] += float(pair.fall(logits).sum())
+            kls[index] += float(pair.kl(logits).sum())
+        count += len(pair.batch.answers)
+    effects = [
+        EdgeEffect(*graph.edges[i], float(falls[i]) / count, float(kls[i]) / count) for i in indices
+    ]
+    return replace(
+        result,
+        edges=sorted(effects, key=lambda edge: -abs(edge.effect)),
+        faithfulness=score.faithfulness,
+        interval=score.interval,
+        accuracy=score.accuracy,
+        knocked_out=knocked_out,
+        random=measure(replace(data, examples=min(examples, RANDOM_PAIRS)), graph, randoms),
+        curve=[
+            {"edges": int(mask.sum()), "faithfulness": 1 - loss.value}
+            for mask, loss in reversed(stages)
+        ],
+        roles=heads(model, task, examples=256, seed=seed).roles,
+    )
+
+
+def faithfulness(
+    model: Transformer,
+    task: Task,
+    edges: Sequence[Edge | tuple[str, str] | str],
+    *,
+    examples: int = 512,
+    seed: int = 0,
+) -> Score:
+    """Judge a circuit of your own, such as ["embed->1.0.v", "1.0->logits"]."""
+    graph = EdgeGraph(model.config)
+    return measure(Data(model, task, examples, seed), graph, [graph.mask(edges)])[0]
+
+
+def measure(data: Data, graph: EdgeGraph, circuits: Sequence[Mask]) -> list[Score]:
+    losses, right, count = [Ratio() for _ in circuits], [0] * len(circuits), 0
+    for clean, twin in data.pairs(gradient_chunk(data.model, data.length)):
+        pair = Pair(data.model, clean, twin)
+        worst = pair.by_example(pair.kl(pair.other.logits))
+        for index, kept in enumerate(circuits):
+            logits = pair.rerouted(graph, ~kept)
+            losses[index].add(pair.by_example(pair.kl(logits)), worst)
+            right[index] += int((logits.argmax(-1).cpu() == clean.answers).sum())
+        count += len(clean.answers)
+    return [
+        Score(1 - loss.value, (1 - loss.interval[1], 1 - loss.interval[0]), hits / count)
+        for loss, hits in zip(losses, right, strict=True)
+    ]
+
+
+def against_constant(model: Transformer, task: Task, seed: int) -> tuple[float, float, bool]:
+    """The model's accuracy, the best constant answer's, and whether the first is clearly higher."""
+    examples = 1000
+    own = evaluate(model, task, examples, seed).accuracy
+    counts = Counter(task.sample(examples, seed).answers.tolist())
+    constant = max(counts.values()) / counts.total()
+    # One example's answers are not independent, so the interval counts examples.
+    return own, constant, wilson(own * examples, examples)[0] > constant

@@ -1,0 +1,136 @@
+"""Where does the information that decides the answer sit?"""
+
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from toy.analysis.data import Data
+from toy.errors import choose
+from toy.intervene.edits import patch
+from toy.intervene.rerun import Margin, Pair, Rerun
+from toy.model.trace import Site, Trace
+from toy.model.transformer import Transformer
+from toy.result import Block, Figure, Heatmap, Result, Table
+from toy.tasks.task import Task
+
+SITES = ("out", "q", "k", "v", "pattern", "resid")
+DIRECTIONS = ("break", "restore")
+
+
+@dataclass(repr=False)
+class Patching(Result):
+    source: str
+    site: str
+    direction: str
+    gap: float  # the margin on clean inputs, less that on their counterfactuals
+    effects: dict[str, list[float]]  # head or stream: [pos]
+    tokens: list[str] | None
+    other_tokens: list[str] | None
+
+    def describe(self) -> list[Block]:
+        if not self.effects:
+            return ["This model has no heads. Try --site resid."]
+        length = len(next(iter(self.effects.values())))
+        labels = (
+            [f"{i} {word}" for i, word in enumerate(self.tokens)]
+            if self.tokens
+            else list(map(str, range(length)))
+        )
+        rows = []
+        for name, own in self.effects.items():
+            top = sorted(range(length), key=lambda i: -abs(own[i]))[:3]
+            rows.append(
+                [name, sum(own), ", ".join(f"{labels[i]} ({own[i]:z.2f})" for i in top if own[i])]
+            )
+        what = (
+            "the counterfactual's value is put into the clean run, and the margin falls"
+            if self.direction == "break"
+            else "the clean value is put into the counterfactual's run, and the margin rises"
+        )
+        title = f"Patching {self.site} ({self.direction}): change of margin, in logits"
+        return [
+            f"Patching {self.site} on {self.source}. At one position {what} by this much. The margin is "
+            f"the clean answer's logit less the other answer's; the runs differ by {self.gap:.2f}.",
+            *([f"Counterfactual: {' '.join(self.other_tokens)}"] if self.other_tokens else []),
+            Table(["site", "sum over positions", "largest at position"], rows),
+            Figure(
+                [
+                    Heatmap(
+                        title, list(self.effects.values()), list(self.effects), labels, "position"
+                    )
+                ]
+            ),
+        ]
+
+
+def patching(
+    model: Transformer,
+    task: Task | None,
+    *,
+    site: str = "out",
+    direction: str = "break",
+    input: str | None = None,
+    other: str | None = None,
+    examples: int = 256,
+    seed: int = 0,
+) -> Patching:
+    """The effect of patching `site` of each head, at each position in turn."""
+    data, config = Data(model, task, examples, seed, input, other), model.config
+    site = choose(
+        "site", {"z": "out", "output": "out", "residual": "resid"}.get(site.lower(), site), SITES
+    )
+    direction = choose("direction", direction, DIRECTIONS)
+    if site == "resid":
+        names = {f"{layer}.resid": f"{layer}.resid" for layer in range(config.n_layers + 1)}
+    else:
+        names = {head: f"{head}.{site}" for head in config.heads}
+
+    totals = {name: torch.zeros(data.length, dtype=torch.float64) for name in names}
+    gap, count = 0.0, 0
+    for clean, twin in data.pairs():
+        pair = Pair(model, clean, twin)
+        into, donor, sign = (
+            (pair.clean, pair.other, -1) if direction == "break" else (pair.other, pair.clean, 1)
+        )
+        for name, address in names.items():
+            totals[name] += sign * by_position(into, donor.trace, address, pair.margin).cpu()
+        gap += float(pair.fall(pair.other.logits).sum())
+        count += len(clean.answers)
+    return Patching(
+        source=data.source,
+        site=site,
+        direction=direction,
+        gap=gap / count,
+        effects={name: (total / count + 0.0).tolist() for name, total in totals.items()},
+        tokens=data.words,
+        other_tokens=None
+        if input is None
+        else [config.vocab[t] for t in data.typed_other.tokens[0]],
+    )
+
+
+def by_position(run: Rerun, donor: Trace, site: str, margin: Margin) -> Float[Tensor, " pos"]:
+    """The summed change of margin when `site` is patched at each single position."""
+    batch, config = run.batch, run.model.config
+    address, before = Site.parse(site, config), margin(run.logits)
+    position = batch.scored.nonzero()[:, 1].to(before.device)
+    totals = before.new_zeros(batch.tokens.shape[1])
+    if address.is_late(config):  # each position reaches only its own logits, so one run serves all
+        return totals.index_add(0, position, margin(run.edited([patch(site, donor)])) - before)
+
+    written = None
+    if address.kind in ("out", "q", "pattern") and address.head is not None:
+        # These change only the head's output at that position, so its layer runs just once.
+        z = run.model.run(run.trace.tokens, patch(site, donor), at=batch.at, resume=run.trace)
+        written = run.written(address.layer, address.head, z[f"{address.layer}.{address.head}.z"])
+    for pos in range(int(position.max()) + 1):
+        if written is None:
+            logits = run.edited([patch(site, donor, pos)])
+        else:
+            change = torch.zeros_like(written)
+            change[:, pos] = written[:, pos]
+            logits = run.shifted(address.layer + 1, change)
+        totals[pos] = (margin(logits) - before)[position >= pos].sum()
+    return totals

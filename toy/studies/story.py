@@ -1,0 +1,123 @@
+"""What the stories of all tasks share."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from toy.analysis.ablate import ablation
+from toy.analysis.accuracy import accuracy
+from toy.analysis.circuit import against_constant
+from toy.analysis.data import Data
+from toy.analysis.heads import Heads, heads
+from toy.analysis.paths import paths
+from toy.analysis.predict import predict
+from toy.files import shipped_models
+from toy.model.transformer import Transformer
+from toy.result import Block, Heading, Result, Table, percent, plain
+from toy.training.checkpoint import load
+
+
+@dataclass(repr=False)
+class Story(Result):
+    """Headed sections for a reader, and the same numbers by name for a program."""
+
+    blocks: list[Block] = field(default_factory=list)
+    numbers: dict[str, Any] = field(default_factory=dict)
+
+    def add(self, heading: str, *blocks: Block, **numbers: Any) -> None:
+        self.blocks += [Heading(heading), *blocks]
+        self.numbers |= numbers
+
+    def describe(self) -> list[Block]:
+        return self.blocks
+
+    def to_dict(self) -> dict[str, Any]:
+        data: dict[str, Any] = plain(self.numbers)
+        return data
+
+
+@dataclass(frozen=True)
+class Setting:
+    model: Transformer
+    task: Any  # each story knows its own task's class
+    input: str | None
+    examples: int
+    seed: int
+
+    @property
+    def size(self) -> dict[str, Any]:
+        """The keyword arguments that every analysis takes."""
+        return {"examples": self.examples, "seed": self.seed}
+
+    @property
+    def data(self) -> Data:
+        return Data(self.model, self.task, self.examples, self.seed)
+
+    @cached_property
+    def heads(self) -> Heads:
+        return heads(self.model, self.task, **self.size)
+
+    @cached_property
+    def constant(self) -> tuple[float, float, bool]:
+        return against_constant(self.model, self.task, self.seed)
+
+    @property
+    def has_learned(self) -> bool:
+        return self.constant[2]
+
+    def layer(self, layer: int) -> list[str]:
+        config = self.model.config
+        return [head for head in config.heads if config.locate(head)[0] == layer % config.n_layers]
+
+    def control(self, name: str, **options: Any) -> Transformer | None:
+        """A shipped model, if it was trained on this very task, apart from `options`."""
+        if name not in shipped_models():
+            return None
+        model, task = load(name)
+        return model if replace(self.task, **options) == task else None
+
+    def opening(self) -> Story:
+        story, config = Story(), self.model.config
+        shape = f"The model has {config.n_layers} × {config.n_heads} heads and {config.n_parameters:,} weights."
+        if self.task is None:
+            story.add("The model", f"{shape} It has no task; name one with --task to learn more.")
+        else:
+            own: Any = accuracy(self.model, self.task, examples=4 * self.examples, seed=self.seed)
+            verdict = (
+                f"It is right on {percent(own.accuracy, 2)} of the scored tokens of {own.examples:,} fresh "
+                f"examples, and on {percent(own.sequence_accuracy, 2)} of whole sequences."
+            )
+            if not self.has_learned:
+                verdict += f" That does not beat the best constant answer ({percent(self.constant[1])}): it has no circuit."
+            story.add(
+                f"The task: {self.task.name}", f"{shape} {verdict}", accuracy=own.accuracy,
+                sequence_accuracy=own.sequence_accuracy, slices=own.slices, held_out=own.held_out,
+            )  # fmt: skip
+        if self.input is not None:
+            prediction = predict(self.model, self.task, input=self.input)
+            story.add("Your input", *prediction.describe(), **prediction.to_dict())
+        return story
+
+
+def first_rows(blocks: list[Block], rows: int) -> list[Block]:
+    """A result's description with its tables cut short."""
+    return [replace(b, rows=b.rows[:rows]) if isinstance(b, Table) else b for b in blocks]
+
+
+def general(setting: Setting, story: Story) -> None:
+    model, task = setting.model, setting.task
+    story.add(
+        "Where the heads look",
+        *setting.heads.describe(),
+        heads=setting.heads.heads,
+        roles=setting.heads.roles,
+    )
+    if task is not None and not setting.has_learned:
+        return
+    if task is not None:
+        knocked = ablation(model, task, heads=model.config.heads, **setting.size)
+        story.add("Which heads matter", *knocked.describe(), ablation=knocked)
+    routes = paths(model, task, input=setting.input, **setting.size)
+    story.add(
+        "Which paths carry the answer", *first_rows(routes.describe(), 8), paths=routes.effects
+    )
