@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from toy.errors import ToyError, printable
 from toy.files import write_atomically
-from toy.options import parse_settings, read_toml, whole_number
+from toy.options import names, parse_settings, read_toml, whole_number
 
 if TYPE_CHECKING:
     from toy.result import Result
 
-SHORTCUTS = ("seed", "layers", "heads", "steps", "recipe")
+SHORTCUTS = ("seed", "layers", "heads", "steps", "snapshots", "recipe")
 
 
 def number(text: str) -> int:
@@ -32,7 +32,7 @@ def add_set(parser: argparse.ArgumentParser, help: str) -> None:
 
 
 def add_training_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("task", metavar="TASK", help="a task from `toy list`")
+    parser.add_argument("task", metavar="TASK", help="a task from `toy list`, or file.py:Name")
     for name in SHORTCUTS[:-1]:
         parser.add_argument(f"--{name}", type=number, metavar="N")
     parser.add_argument("--recipe", metavar="NAME", help="default, published or shipped")
@@ -44,9 +44,11 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
 
 def training_options(args: argparse.Namespace) -> dict[str, Any]:
     from toy.tasks import task_class
-    from toy.training.recipe import tidy
+    from toy.training.recipe import Recipe, tidy
 
     cls = task_class(args.task)
+    for name in sorted(set(names(cls)) & {*names(Recipe), "recipe"}):
+        raise ToyError(f"The task's option {name!r} is also an option of training. Rename it.")
     flags = {name: getattr(args, name) for name in SHORTCUTS if getattr(args, name) is not None}
     from_file = read_toml(args.config) if args.config else {}
     return {**tidy(cls, from_file), **tidy(cls, parse_settings(args.set)), **flags}

@@ -48,3 +48,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    except Exception as error:
+        from toy.tasks.own import blame
+
+        if (cause := blame(error)) is None:
+            raise
+        print(f"toy: {printable(cause)}. Correct the task.", file=sys.stderr)
+        return 2

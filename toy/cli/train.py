@@ -30,9 +30,14 @@ def run(args: argparse.Namespace) -> int:
     options = training_options(args)
 
     from toy.show.progress import training_progress
+    from toy.tasks import checked
+    from toy.tasks.own import is_own
     from toy.training.loop import Finished, train
+    from toy.training.recipe import plan
     from toy.training.run import CURVE_FILE
 
+    if is_own(args.task) and not args.resume:
+        checked(plan(args.task, options)[0])
     try:
         with training_progress() as progress:
             result = train(
@@ -53,5 +58,6 @@ def run(args: argparse.Namespace) -> int:
     if args.json and (result.missed or result.status != "finished"):
         note(result.verdict())
     if result.status != "diverged":
-        note(f"Saved in {result.folder}. Next: toy analyze {shlex.quote(str(result.folder))}")
+        words = [str(result.folder), *["--task", args.task] * is_own(args.task)]
+        note(f"Saved in {result.folder}. Next: toy analyze {shlex.join(words)}")
     return EXIT_STATUS[result.status]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -49,6 +50,11 @@ class Examples:
     scored: Flags | None = None  # by default, wherever there is a target
     slices: dict[str, Flags] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self.tokens, self.targets = np.asarray(self.tokens), np.asarray(self.targets)
+        self.scored = None if self.scored is None else np.asarray(self.scored)
+        self.slices = {name: np.asarray(member) for name, member in self.slices.items()}
+
     def __getitem__(self, rows: Any) -> "Examples":
         scored = None if self.scored is None else self.scored[rows]
         slices = {name: member[rows] for name, member in self.slices.items()}
@@ -72,25 +78,29 @@ class Task:
     # Slices that are questions of their own, so that a shortcut on one of them matters.
     own_questions: ClassVar[Sequence[str]] = ()
 
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):  # FirstUnique is "first-unique"
+            cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", cls.__name__).strip("-").lower()
+
     # What a task defines.
 
     @property
     def vocab(self) -> Sequence[str]:
-        raise NotImplementedError
+        raise ToyError(f"Task {self.name!r} has no vocab. Define it as a list of strings.")
+
+    def generate(self, n: int, rng: Generator) -> Examples:
+        raise ToyError(f"Task {self.name!r} has no generate(self, n, rng). Define it.")
+
+    # What a task may change.
 
     @property
     def n_ctx(self) -> int:
         """The length of an example, with its padding."""
-        raise NotImplementedError
-
-    def generate(self, n: int, rng: Generator) -> Examples:
-        raise NotImplementedError
+        return self._drawn_length
 
     def solve(self, words: Sequence[str]) -> list[str | None]:
         """The right answer at each position of one input, in plain Python. None if unscored."""
         return [None] * len(words)
-
-    # What a task may change.
 
     @property
     def output_vocab(self) -> Sequence[str]:
@@ -103,19 +113,11 @@ class Task:
     def generate_pairs(self, n: int, rng: Generator) -> tuple[Examples, Examples]:
         """Examples, and for each a partner of the same layout with another answer."""
         pool = self.generate(2 * n + 256, rng)
-        layouts = np.concatenate([pool.tokens == self.pad, pool.targets == NO_TARGET], axis=1)
-        layouts = np.ascontiguousarray(np.packbits(layouts, axis=1))
-        _, group = np.unique(layouts.view(f"V{layouts.shape[1]}")[:, 0], return_inverse=True)
-        members, sizes = np.argsort(group, kind="stable"), np.bincount(group)
-        starts = np.cumsum(sizes) - sizes
-        partner, waiting = np.zeros_like(group), np.arange(len(group))
-        for _ in range(200):
-            own = group[waiting]
-            partner[waiting] = members[starts[own] + rng.integers(sizes[own])]
-            waiting = waiting[~pool[waiting].differs_from(pool[partner[waiting]])]
-            if not len(waiting):
-                break
-        rows = np.setdiff1d(np.arange(len(group)), waiting)[:n]
+        padding, partner = pool.tokens == self.pad, np.full(len(pool.tokens), -1)
+        # Where answers may stand anywhere, few examples share a layout: equal length must do.
+        for layouts in (np.hstack([padding, pool.targets == NO_TARGET]), padding):
+            find_partners(pool, layouts, partner, rng)
+        rows = np.flatnonzero(partner >= 0)[:n]
         if len(rows) < n:
             raise ToyError(
                 f"Task {self.name!r} has too few examples of one layout with different answers, "
@@ -133,13 +135,24 @@ class Task:
 
     def split(self, text: str) -> list[str]:
         """Typed text as tokens. Case, and commas or spaces between tokens, do not matter."""
-        return split_words(text, self.vocab)
+        return split_words(text, self.vocab, joined=True)
 
     def missing(self, words: Sequence[str]) -> int:
         """How many tokens the model must generate to finish this input."""
         return 0
 
     # What every task gets.
+
+    @cached_property
+    def _drawn_length(self) -> int:
+        from toy.tasks.check import require_arrays
+
+        return require_arrays(self, self.generate(2, generator(Stream.EVALUATION, 0))).shape[1]
+
+    @property
+    def is_own(self) -> bool:
+        """Whether a user wrote it."""
+        return not type(self).__module__.startswith("toy.")
 
     @property
     def options(self) -> dict[str, Any]:
@@ -169,6 +182,10 @@ class Task:
     def batch(self, examples: Examples) -> "Batch":
         from toy.tasks.batch import Batch  # torch takes a second to import; `toy list` skips it
 
+        from toy.tasks.check import check_examples
+
+        if self.is_own:  # every draw, since a mistake may show in one example of a million
+            check_examples(self, examples)
         return Batch.of(examples, self.pad)
 
     def sample(self, n: int, seed: int = 0, stream: Stream = Stream.EVALUATION) -> "Batch":
@@ -198,17 +215,40 @@ class Task:
             yield from zip(clean.chunks(size), other.chunks(size), strict=True)
 
 
+def find_partners(pool: Examples, layouts: Flags, partner: Ints, rng: Generator) -> None:
+    """Replaces each -1 in `partner` by a row of the same layout with another answer, if it can."""
+    packed = np.ascontiguousarray(np.packbits(layouts, axis=1))
+    _, group = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True)
+    members, sizes = np.argsort(group, kind="stable"), np.bincount(group)
+    starts = np.cumsum(sizes) - sizes
+    for _ in range(200):
+        if not len(waiting := np.flatnonzero(partner < 0)):
+            break
+        drawn = members[starts[group[waiting]] + rng.integers(sizes[group[waiting]])]
+        partner[waiting] = np.where(pool[waiting].differs_from(pool[drawn]), drawn, -1)
+
+
 def blocks(n: int, seed: int, stream: Stream) -> Iterator[tuple[int, Generator]]:
     require_range("examples", n, 1, MAX_EXAMPLES)
     for index, start in enumerate(range(0, n, BLOCK)):
         yield min(BLOCK, n - start), generator(stream, seed, index)
 
 
-def split_words(text: str, vocab: Sequence[str]) -> list[str]:
-    """Words of `vocab`, found in `text`. Single characters need no spaces between them."""
+def numbered(size: int) -> tuple[str, ...]:
+    """The vocabulary of a model that came without one: each token is named by its id."""
+    return tuple(map(str, range(size)))
+
+
+def split_words(text: str, vocab: Sequence[str], joined: bool = False) -> list[str]:
+    """Words of `vocab`, found in `text`. Single characters need no spaces between them.
+
+    Token ids do, since "10" is not 1 and 0, unless `joined` says that they are digits.
+    """
+    if ids := not joined and tuple(vocab) == numbered(len(vocab)):
+        text = text.strip().strip("[]()")
     spelling = {word.lower(): word for word in vocab} | {word: word for word in vocab}
     spelling.pop(PAD, None)
-    spaced = any(len(word) > 1 for word in spelling)
+    spaced = ids or any(len(word) > 1 for word in spelling)
     pattern = r"[^\s,]+|," if spaced else r"\S"
     words = []
     for piece in (p for part in text.split() for p in _pieces(part, pattern, spelling)):

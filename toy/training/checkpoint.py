@@ -16,7 +16,7 @@ from toy.model.config import AttentionMask
 from toy.model.transformer import Transformer
 from toy.options import build
 from toy.result import plain
-from toy.tasks import TASKS, task_class
+from toy.tasks import TASKS, checked, task_class
 from toy.tasks.task import Task
 from toy.training.weights import from_tensors, to_tensors
 
@@ -140,7 +140,7 @@ def load(
     elif options:
         raise ToyError(f"The option {next(iter(options))!r} needs a task by name. Add --task.")
     if task is not None:
-        require_fit(model, task)
+        require_fit(model, checked(task))
     return model, task
 
 

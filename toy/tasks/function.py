@@ -1,0 +1,168 @@
+"""A task made from a plain function, which takes a list of symbols and returns the answer.
+
+3 1 4 = 4          one answer
+3 1 4 = 1 3 4      a list, which the model writes token by token
+3 1 3 = 3 1 <end>  lists that differ in length
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, make_dataclass
+from functools import cached_property, partial
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+
+from toy.errors import ToyError, require_range
+from toy.model.config import MAX_CONTEXT, PAD
+from toy.tasks.check import mistake
+from toy.tasks.task import NO_TARGET, Examples, Ints, Task, numbered
+
+EQUALS, END = "=", "<end>"
+PROBES = 20_000  # inputs on which the function is tried, to learn its answers
+MAX_ANSWERS = 1000
+
+
+@dataclass(frozen=True)
+class FunctionTask(Task):
+    symbols: tuple[str, ...] = numbered(10)
+    length: int = 8
+    answers: tuple[str, ...] = ()  # those too rare for the probes to find
+
+    function: ClassVar[Callable[[list[Any]], Any]]
+    values: ClassVar[Mapping[str, Any]]  # what the function is given for each symbol
+
+    def __post_init__(self) -> None:
+        require_range("length", self.length, 1, MAX_CONTEXT - 1)
+        if len(set(self.symbols)) < max(2, len(self.symbols)) or {EQUALS, END, PAD} & {
+            *self.symbols
+        }:
+            raise mistake(self, f"give two or more different symbols, none of them {EQUALS!r}.")
+
+    def __call__(self, symbols: list[Any]) -> Any:
+        return type(self).function(symbols)
+
+    @cached_property
+    def arguments(self) -> list[Any]:
+        return [self.values.get(s, int(s) if s.isdecimal() else s) for s in self.symbols]
+
+    def ask(self, ids: Iterable[int]) -> list[str] | None:
+        """The function's answer as tokens. None means that this input has no answer."""
+        answer = self([self.arguments[i] for i in ids])
+        if answer is None:
+            return None
+        parts = answer if isinstance(answer, list | tuple | np.ndarray) else [answer]
+        return [str(part) for part in parts]
+
+    @cached_property
+    def probed(self) -> list[list[str]]:
+        """Answers to inputs from uniform to constant. Sums and counts peak at the latter."""
+        rng, size = np.random.default_rng(0), len(self.symbols)
+        inputs = rng.integers(size, size=(PROBES, self.length))
+        favourite, share = rng.integers(size, size=(PROBES, 1)), rng.uniform(-1, 1.1, (PROBES, 1))
+        inputs = np.where(rng.random(inputs.shape) < share, favourite, inputs)
+        answers = [answer for answer in map(self.ask, inputs.tolist()) if answer is not None]
+        if len(answers) < PROBES / 100:
+            raise mistake(self, "nothing is scored: it returns None. Return each input's answer.")
+        return answers
+
+    @cached_property
+    def ending(self) -> list[str]:
+        return [END] if len(set(map(len, self.probed))) > 1 else []
+
+    @cached_property
+    def vocab(self) -> Sequence[str]:
+        seen = {word for answer in self.probed for word in answer} | set(self.answers)
+        if len(seen) > MAX_ANSWERS:
+            raise mistake(
+                self,
+                f"it gives {len(seen):,} different answers, and the limit is {MAX_ANSWERS:,}. "
+                "Return a long answer as a list of tokens.",
+            )
+        new = sorted(seen - {*self.symbols, EQUALS}, key=lambda word: (len(word), word))
+        return (*self.symbols, *new, EQUALS, *([END, PAD] if self.ending else []))
+
+    @cached_property
+    def n_ctx(self) -> int:
+        # The longest list may be rare, so there is room for one as long as the input.
+        longest = max(*map(len, self.probed), self.length * len(self.ending))
+        return self.length + longest + len(self.ending)
+
+    def generate(self, n: int, rng: Generator) -> Examples:
+        index = {word: i for i, word in enumerate(self.vocab)}
+        tokens = np.full((n, self.n_ctx + 1), index.get(PAD, 0))
+        done = 0
+        while done < n:
+            for ids in rng.integers(len(self.symbols), size=(n - done, self.length)).tolist():
+                if (answer := self.ask(ids)) is not None:
+                    row = [*ids, index[EQUALS], *self.spell(answer + self.ending, index)]
+                    tokens[done, : len(row)] = row
+                    done += 1
+        return self.shift(tokens)
+
+    def spell(self, answer: list[str], index: Mapping[str, int]) -> list[int]:
+        room = self.n_ctx - self.length
+        if len(answer) > room or (len(answer) < room and not self.ending):
+            raise mistake(
+                self, f"the answer {answer} has a rare length. Write the task as a class."
+            )
+        try:
+            return [index[word] for word in answer]
+        except KeyError as error:
+            raise mistake(
+                self, f"the answer {error} is too rare to foresee. List it in the option `answers`."
+            ) from None
+
+    def shift(self, text: Ints) -> Examples:
+        """From the equals sign on, each position predicts the next token. The last is never read."""
+        tokens, following = text[:, :-1], text[:, 1:]
+        asked = (np.arange(self.n_ctx) >= self.length) & (following != self.pad)
+        if self.ending:
+            tokens = np.where(tokens == self.vocab.index(END), self.vocab.index(PAD), tokens)
+        return Examples(tokens, np.where(asked, following, NO_TARGET))
+
+    def whole_answer(self, words: Sequence[str]) -> list[str]:
+        answer = self.ask(map(self.symbols.index, words[: self.length]))
+        return [] if answer is None else answer + self.ending
+
+    def solve(self, words: Sequence[str]) -> list[str | None]:
+        known = [word if word in self.vocab else None for word in self.whole_answer(words)]
+        return [*[None] * self.length, *known, *[None] * len(words)][: len(words)]
+
+    def missing(self, words: Sequence[str]) -> int:
+        return max(0, min(self.length + len(self.whole_answer(words)), self.n_ctx) - len(words))
+
+    def split(self, text: str) -> list[str]:
+        """The equals sign may be left out, and so may the spaces between single characters."""
+        question, _, answer = text.partition(EQUALS)
+        if not {"[", "]"} & set(self.symbols):
+            question = question.strip().strip("[]")
+        if all(len(symbol) == 1 for symbol in self.symbols):
+            question = " ".join(question)
+        words = super().split(question)
+        if len(words) != self.length or not set(words) <= set(self.symbols):
+            raise ToyError(f"The input needs {self.length} symbols, as in {self.example()!r}.")
+        return [*words, EQUALS, *super().split(answer)][: self.n_ctx]
+
+
+def task(
+    function: Callable[[list[Any]], Any] | None = None,
+    *,
+    symbols: Iterable[Any] = range(10),
+    length: int = 8,
+    answers: Iterable[Any] = (),
+) -> Any:
+    """Makes a task of a function whose input is `length` uniform draws from `symbols`."""
+    if function is None:
+        return partial(task, symbols=symbols, length=length, answers=answers)
+    symbols = list(symbols)
+    options = [
+        ("symbols", tuple[str, ...], tuple(map(str, symbols))),
+        ("length", int, length),
+        ("answers", tuple[str, ...], tuple(map(str, answers))),
+    ]
+    namespace = {"function": function, "values": {str(symbol): symbol for symbol in symbols}}
+    name = function.__name__.strip("<>")
+    cls = make_dataclass(name, options, bases=(FunctionTask,), namespace=namespace, frozen=True)
+    cls.__module__, cls.__doc__ = function.__module__, function.__doc__
+    return cls()
