@@ -27,7 +27,7 @@ ANALYSES = {
     "edges": Entry("analysis.edges:edges", "the effect of every edge"),
     "circuit": Entry("analysis.circuit:discover", "a small faithful circuit, and the evidence"),
     "filter-heads": Entry(
-        "analysis.filtering.report:filter_heads", "the experiments on filter heads"
+        "studies.filter_story:filter_heads", "the experiments on filter heads"
     ),
     "compress": Entry(
         "analysis.compression.compress:compress",

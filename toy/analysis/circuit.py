@@ -144,7 +144,7 @@ def discover(
             kls[index] += float(pair.kl(logits).sum())
         count += len(pair.batch.answers)
     effects = [
-        EdgeEffect(*graph.edges[i], float(falls[i]) / count, float(kls[i]) / count) for i in indices
+        EdgeEffect(graph.edges[i].source, graph.edges[i].target, float(falls[i]) / count, float(kls[i]) / count) for i in indices
     ]
     return replace(
         result,

@@ -119,7 +119,7 @@ def edges(
     falls, kls = falls / count, (kls / count).clamp(min=0)
     order = falls.abs().argsort(descending=True, stable=True)
     effects = [
-        EdgeEffect(*graph.edges[i], float(falls[i]), float(kls[i]) if exact else None)
+        EdgeEffect(graph.edges[i].source, graph.edges[i].target, float(falls[i]), float(kls[i]) if exact else None)
         for i in order.tolist()
     ]
     agreement = None if exact else check(data, graph, falls, order)

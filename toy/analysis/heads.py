@@ -129,9 +129,11 @@ def landmarks(
     if task is not None:
         index = {word: i for i, word in enumerate(model.config.output_vocab)}
         as_output = torch.tensor([index.get(word, -2) for word in vocab])[tokens]
-        places["answer_token"] = batch.targets[:, :, None] == as_output[:, None]
+        # These are about answering, so they count only where an answer is due.
+        due = batch.scored[:, :, None]
+        places["answer_token"] = due & (batch.targets[:, :, None] == as_output[:, None])
         for name, words in task.token_groups().items():
-            places[name] = torch.tensor([word in words for word in vocab])[tokens][:, None]
+            places[name] = due & torch.tensor([word in words for word in vocab])[tokens][:, None]
     return {name: (keys & (back >= 0)).expand_as(duplicate) for name, keys in places.items()}
 
 

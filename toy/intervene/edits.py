@@ -52,7 +52,7 @@ def patch(
             targets = resolve(pos, live)
             sources = resolve(pos if donor_pos is None else donor_pos, donor)
             hits = own[:, :, None] == targets[:, None]
-            here, source = hits.any(-1), (hits * sources[:, None]).sum(-1)
+            here, source = hits.any(-1), (hits * sources[:, None]).amax(-1)
         if donor.is_narrowed(address):
             found = source[:, :, None] == computed_positions(donor, address)[:, None]
             if (here & ~found.any(-1)).any():

@@ -11,6 +11,7 @@ STORIES = {
     "first-unique": "studies.first_unique_story:tell",
     "addition": "studies.addition_story:tell",
     "filter": "studies.filter_story:tell",
+    "statements": "studies.filter_story:tell_statements",
 }
 
 

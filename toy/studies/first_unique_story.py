@@ -1,5 +1,220 @@
-"""The story of a first_unique model."""
+"""How a model finds the first unique letter: what suppresses repeats, and what boosts early letters.
 
-from toy.studies.story import general as tell
+Models solve this in more than one way, so each section tests a mechanism rather than assuming it.
+"""
 
-__all__ = ["tell"]
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from toy.analysis.ov import OV, ov
+from toy.analysis.paths import paths
+from toy.intervene.graph import EdgeGraph
+from toy.intervene.rerun import Pair
+from toy.result import Bars, Figure, Heatmap, Lines, Table, listing, percent
+from toy.studies.story import Setting, Story, first_rows
+from toy.tasks.batch import Batch
+from toy.tasks.task import NO_TARGET, Stream, generator
+
+DUPLICATE_SHARE = 0.3  # of its attention, and twice what even attention would give
+ROUTES = {"q": "Q-composition", "k": "K-composition", "v": "V-composition"}
+
+
+def tell(setting: Setting, story: Story) -> None:
+    weights = ov(setting.model, setting.task, examples=128, seed=setting.seed)
+    duplicate_heads(setting, story)
+    suppression(setting, story)
+    signed_paths(setting, story, weights)
+    text = setting.input or setting.task.example()
+    routes = paths(setting.model, setting.task, input=text)
+    story.add(
+        "Attribution on one input", *first_rows(routes.describe(), 5), attribution=routes.effects
+    )
+    vocabulary(setting, story)
+
+
+def duplicate_heads(setting: Setting, story: Story) -> None:
+    heads, letters = setting.layer(0), setting.task.vocab[:-1]
+    mass, counts = torch.zeros(len(heads) + 1, len(letters)), torch.zeros(len(letters))
+    for batch in setting.data.chunks():
+        pattern = setting.model.run(batch.tokens)["0.pattern"]
+        even = torch.ones_like(pattern[:, :1]).tril()
+        pattern = torch.cat([pattern, even / even.sum(-1, keepdim=True)], 1)
+        copies = (batch.tokens[:, :, None] == batch.tokens[:, None]).tril(-1)
+        current = (
+            F.one_hot(batch.tokens, len(letters) + 1)[..., :-1]
+            * copies.any(-1, keepdim=True).float()
+        )
+        mass += torch.einsum("bhq,bql->hl", (pattern * copies[:, None]).sum(-1), current)
+        counts += current.sum((0, 1))
+    *shares, even = mass / counts
+    found = {
+        head: [
+            letter
+            for letter, own, base in zip(letters, share, even, strict=True)
+            if own >= max(DUPLICATE_SHARE, 2 * base)
+        ]
+        for head, share in zip(heads, shares, strict=True)
+    }
+    named = [f"{head} (for {' '.join(own)})" for head, own in found.items() if own]
+    text = (
+        f"Duplicate-token heads: {listing(named)}."
+        if named
+        else "This model has no duplicate-token head."
+    )
+    story.add(
+        "Duplicate-token heads",
+        f"{text} A repeated letter gives its earlier copies "
+        + listing(
+            [
+                f"{percent(float(share.mean()), 0)} of its attention in {head}"
+                for head, share in zip(heads, shares, strict=True)
+            ]
+        )
+        + f"; even attention would give {percent(float(even.mean()), 0)}.",
+        duplicate_heads={head: own for head, own in found.items() if own},
+        duplicate_attention=dict(zip(heads, shares, strict=True)),
+    )
+
+
+def repeat_the_answer(setting: Setting) -> tuple[Batch, Batch]:
+    """Pairs scored at one position. In the second, one earlier letter becomes a copy of the answer."""
+    task, rng = setting.task, generator(Stream.EVALUATION, setting.seed)
+    letters = rng.integers(task.letters, size=(4 * min(setting.examples, 1000), task.length))
+    rows, end = np.arange(len(letters)), rng.integers(task.length, size=len(letters))
+    clean = task.label(letters)
+    answer = clean.targets[rows, end + 1]
+    changed = (rng.random(len(letters)) * (end + 1)).astype(int)
+    usable = (answer < task.letters) & (letters[rows, changed] != answer)
+    letters = letters.copy()
+    letters[rows[usable], changed[usable]] = answer[usable]
+    other = task.label(letters)
+    clean.targets[np.arange(task.n_ctx) != end[:, None] + 1] = NO_TARGET
+    keep = rows[usable][: setting.examples]
+    return task.batch(clean[keep]), task.batch(other[keep])
+
+
+def suppression(setting: Setting, story: Story) -> None:
+    graph = EdgeGraph(setting.model.config)
+    last = setting.layer(-1)
+    between = [edge for edge in graph.edges if edge.source != "embed" and edge.target != "logits"]
+    cuts = {
+        name: [edge for edge in between if edge.target.endswith(kind)]
+        for kind, name in ROUTES.items()
+    }
+    cuts["no composition"] = [
+        edge for edge in graph.edges
+        if (edge.source == "embed" and edge.reader in last) or (edge.target == "logits" and edge.source not in last)
+    ]  # fmt: skip
+    pair = Pair(setting.model, *repeat_the_answer(setting))
+    whole = float(pair.fall(pair.other.logits).mean())
+    shares = {
+        name: float(pair.fall(pair.rerouted(graph, graph.mask(edges))).mean()) / whole
+        for name, edges in cuts.items()
+    }
+    meaning = {
+        "Q-composition": "earlier heads tell the query which letters have come, so attention avoids repeats",
+        "K-composition": "earlier heads mark repeats in the keys, which changes the attention that they get",
+        "V-composition": "what earlier heads saw is passed on as values, and lowers the repeated letter",
+        "no composition": "single heads see the new copy and lower its letter",
+    }
+    main = max(shares, key=shares.__getitem__)
+    story.add(
+        "What suppresses a repeat",
+        f"Writing a second copy of the answer into the input lowers its margin by {whole:.1f} logits. Letting "
+        f"only one kind of edge see that copy gives {listing([f'{share:z.0%} by {name}' for name, share in shares.items()])}. "
+        f"So the main route is {main}: {meaning[main]}. Routes interact, so the shares need not sum to 100%.",
+        Figure(
+            [Bars("Share of the suppression, by route", list(shares), {"": list(shares.values())})]
+        ),
+        suppression=shares,
+    )
+
+
+def signed_paths(setting: Setting, story: Story, weights: OV) -> None:
+    letters = list(setting.task.vocab[:-1])
+    diagonals = {name: weights.diagonal(name)[:-1] for name in weights.circuits}
+    bar = 0.2 * max(float(own.abs().max()) for own in diagonals.values())
+    effects = paths(setting.model, setting.task, **setting.size).effects
+
+    def letters_where(chosen: torch.Tensor) -> str:
+        return " ".join(letter for letter, yes in zip(letters, chosen, strict=True) if yes) or "–"
+
+    strong = sorted(
+        (n for n, own in diagonals.items() if own.abs().max() > bar),
+        key=lambda n: -diagonals[n].abs().max(),
+    )
+    rows = [
+        [n, letters_where(diagonals[n] > bar), letters_where(diagonals[n] < -bar), effects.get(n)]
+        for n in strong[:8]
+    ]
+
+    # Attention from the last position, by key position: what favours early letters.
+    batch = setting.task.sample(min(setting.examples, 500), setting.seed)
+    trace, position = setting.model.run(batch.tokens), list(range(1, setting.task.n_ctx))
+    profiles = {
+        head: trace[f"{head}.pattern"][:, -1, 1:].mean(0) for head in setting.model.config.heads
+    }
+    half = len(position) // 2
+    early = [head for head, own in profiles.items() if own[:half].mean() > 1.5 * own[half:].mean()]
+    boosting = [
+        name for name in strong if diagonals[name].max() > bar and set(name.split(">")) & set(early)
+    ]
+    story.add(
+        "Positive and negative paths",
+        "A positive path boosts the letter that it starts from, and a negative path suppresses it. "
+        f"Heads that favour early positions: {listing(early)}. Positive paths through them, which "
+        f"boost early letters: {listing(boosting)}.",
+        Table(["path", "boosts", "suppresses", "mean effect on the answer"], rows),
+        Figure([
+            Heatmap("What a letter adds to its own logit", torch.stack(list(diagonals.values())), list(diagonals), letters, "letter"),
+            Lines("Attention from the last letter", {h: (position, own) for h, own in profiles.items()}, "key position", "mean attention"),
+        ]),
+        weights.grid(),
+        ov_diagonals=diagonals, path_effects=effects, early_heads=early,
+    )  # fmt: skip
+
+
+def vocabulary(setting: Setting, story: Story) -> None:
+    heads, letters, layer = setting.layer(-1), setting.task.vocab, setting.model.config.n_layers
+    falls, counts = torch.zeros(len(heads), len(letters)), torch.zeros(len(letters))
+    for clean, other in setting.data.pairs():
+        pair = Pair(setting.model, clean, other)
+        before = pair.clean.logits
+        for index, head in enumerate(heads):
+            after = pair.clean.shifted(layer, pair.other.trace[head] - pair.clean.trace[head])
+            own = (before - after).gather(1, clean.answers[:, None])[:, 0] - (before - after).mean(
+                1
+            )
+            falls[index].index_add_(0, clean.answers, own)
+        counts += clean.answers.bincount(minlength=len(letters))
+    falls = (falls / counts.clamp(min=1))[:, :-1]
+    owners = {
+        head: [w for w, owner in zip(letters, falls.argmax(0), strict=False) if owner == i]
+        for i, head in enumerate(heads)
+    }
+    shares = [f"{head} handles {' '.join(own)}" for head, own in owners.items() if own]
+    lead = float((falls.amax(0) / falls.clamp(min=0).sum(0)).mean())
+    verdict = (
+        "The last layer's heads divide the letters"
+        if len(shares) > 1
+        else "The last layer's heads do not divide the letters"
+    )
+    story.add(
+        "Who handles which letter",
+        f"{verdict}: {'; '.join(shares)}. A letter's main head gives {percent(lead, 0)} of the layer's support for it.",
+        Figure(
+            [
+                Heatmap(
+                    "Fall of the answer's logit when a head is resampled",
+                    falls,
+                    heads,
+                    letters[:-1],
+                    "answer",
+                    "head",
+                    numbers=True,
+                )
+            ]
+        ),
+        letters_by_head=owners,
+    )

@@ -46,6 +46,15 @@ def handmade_filter() -> Made:
     return by_hand(handmade.filter_model(task.vocab, task.n_ctx, items, predicates), task)
 
 
+# With the question first, the last token may not see the category, so the items must carry flags.
+EAGER = dict(
+    questions=("which", "first", "last", "any"),
+    two_endings=True,
+    mask_queries=("=",),
+    mask_keys=tuple(CATEGORY_WORDS[:, : Filter.categories].ravel().tolist()),
+    steps=2000,
+)
+
 # name: (what `toy list` says, how to make it)
 SHIPPED: dict[str, tuple[str, Callable[[], Made]]] = {
     "motif": ("induction heads", partial(trained, "motif", recipe="shipped", snapshots=14)),
@@ -63,6 +72,22 @@ SHIPPED: dict[str, tuple[str, Callable[[], Made]]] = {
         partial(trained, "addition", recipe="shipped"),
     ),
     "filter": ("filter heads", partial(trained, "filter", recipe="shipped")),
+    "filter-1layer": (
+        "the control: one layer has a shortcut",
+        partial(trained, "filter", layers=1),
+    ),
+    "filter-unmixed": (
+        "the control: languages never mixed",
+        partial(trained, "filter", mixed=False),
+    ),
+    "filter-eager": (
+        "eager with the question first, induced by a mask",
+        partial(trained, "filter", **EAGER),
+    ),
+    "statements": (
+        "a head that finds false claims",
+        partial(trained, "statements", recipe="shipped"),
+    ),
     "filter-handmade": ("a filter circuit written by hand", handmade_filter),
 }
 

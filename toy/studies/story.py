@@ -16,6 +16,8 @@ from toy.model.transformer import Transformer
 from toy.result import Block, Heading, Result, Table, percent, plain
 from toy.training.checkpoint import load
 
+TRAINING_ONLY = ("emphasis", "running", "nines")  # task options that change no evaluation
+
 
 @dataclass(repr=False)
 class Story(Result):
@@ -71,10 +73,14 @@ class Setting:
 
     def control(self, name: str, **options: Any) -> Transformer | None:
         """A shipped model, if it was trained on this very task, apart from `options`."""
-        if name not in shipped_models():
-            return None
-        model, task = load(name)
-        return model if replace(self.task, **options) == task else None
+        model, task = shipped(name) or (None, None)
+        wanted = replace(self.task, **options)
+        same = type(task) is type(wanted) and all(
+            getattr(task, key) == value
+            for key, value in wanted.options.items()
+            if key not in TRAINING_ONLY
+        )
+        return model if same else None
 
     def opening(self) -> Story:
         story, config = Story(), self.model.config
@@ -97,6 +103,11 @@ class Setting:
             prediction = predict(self.model, self.task, input=self.input)
             story.add("Your input", *prediction.describe(), **prediction.to_dict())
         return story
+
+
+def shipped(name: str) -> tuple[Transformer, Any] | None:
+    """By its path, since a folder of the user's may have the same name."""
+    return load(shipped_models()[name]) if name in shipped_models() else None
 
 
 def first_rows(blocks: list[Block], rows: int) -> list[Block]:

@@ -2,7 +2,7 @@
 
     apple truck dog ? which fruit :          →  apple
     ? count fruit - pear - cat - grape :     →  2
-    b) gato a) uva ? label fruta :           →  a)
+    gato (b) uva (a) ? label fruta :         →  (a)
 
 The prompt ends in a constant token, so the predicate has to be moved there.
 """
@@ -57,6 +57,12 @@ class Prompts:
     def __getitem__(self, rows: Any) -> "Prompts":
         return Prompts(**{name: value[rows] for name, value in vars(self).items()})
 
+    @staticmethod
+    def join(parts: Sequence["Prompts"]) -> "Prompts":
+        return Prompts(
+            **{name: np.concatenate([vars(p)[name] for p in parts]) for name in vars(parts[0])}
+        )
+
     def where(self, keep: Flags, other: "Prompts") -> "Prompts":
         """Own rows where `keep` holds, and the other's elsewhere."""
         return Prompts(
@@ -85,12 +91,16 @@ class Prompts:
     def item_positions(self) -> Ints:
         """Where each slot's item stands in the prompt."""
         stride = np.where(self.format == PLAIN, 1, 2)
-        start = 3 * self.before + (self.format >= BULLETS)
+        start = 3 * self.before + (self.format == BULLETS)
         return start[:, None] + stride[:, None] * np.arange(self.categories.shape[1])
 
     @property
     def list_end(self) -> Ints:
-        return self.item_positions[np.arange(len(self.size)), self.size - 1] + 1
+        return (
+            self.item_positions[np.arange(len(self.size)), self.size - 1]
+            + 1
+            + (self.format == LETTERED)
+        )
 
 
 @dataclass(frozen=True)
@@ -107,7 +117,9 @@ class Filter(Task):
     mixed: bool = True  # the question's language may differ from the list's
     hold_out: bool = True  # leave out the combinations in HELD_OUT
     # In training only: how often each of QUESTIONS is asked. "label" and "count" are the hard ones.
-    emphasis: tuple[float, ...] = (1, 2, 1, 1, 4, 1)
+    emphasis: tuple[float, ...] = (1, 2, 1.5, 1.5, 4, 0.7)
+    # Question-first prompts end in "=", not ":", so that an attention mask can single them out.
+    two_endings: bool = False
     running: bool = False  # with the question first, also train the answer so far at each item
 
     name = "filter"
@@ -145,7 +157,7 @@ class Filter(Task):
             *QUESTION_WORDS[1],
             *LABELS[: self.max_items],
             *map(str, range(self.max_items + 1)),
-            *("no", "yes", ",", "-", "?", ":", PAD),
+            *("no", "yes", ",", "-", "?", ":", *["="] * self.two_endings, PAD),
         )
 
     @property
@@ -237,7 +249,7 @@ class Filter(Task):
         """The token that answers each prompt, or NO_TARGET where it has no answer."""
         token, rows = self.vocab.index, np.arange(len(prompts.size))
         item = self.item_tokens(prompts)[rows, prompts.chosen]
-        label = token("a)") + prompts.labels[rows, prompts.chosen]
+        label = token("(a)") + prompts.labels[rows, prompts.chosen]
         count = prompts.matches.sum(1)
         by_question = [item, label, item, item, token("0") + count, token("no") + (count > 0)]
         return np.where(prompts.answerable, np.choose(prompts.question, by_question), NO_TARGET)
@@ -250,21 +262,24 @@ class Filter(Task):
         position, format = prompts.item_positions[row, slot], prompts.format[row]
         tokens[row, position] = self.item_tokens(prompts)[row, slot]
         marker = np.choose(
-            format, [0, token(","), token("-"), token("a)") + prompts.labels[row, slot]]
+            format, [0, token(","), token("-"), token("(a)") + prompts.labels[row, slot]]
         )
         marked = (format >= BULLETS) | ((format == COMMAS) & (slot > 0))
-        tokens[row[marked], position[marked] - 1] = marker[marked]
+        beside = position + np.where(format == LETTERED, 1, -1)
+        tokens[row[marked], beside[marked]] = marker[marked]
 
         start, language = np.where(prompts.before, 0, prompts.list_end), prompts.question_language
         tokens[rows, start] = token("?")
         tokens[rows, start + 1] = token("which") + language * len(QUESTIONS) + prompts.question
         tokens[rows, start + 2] = token("fruit") + language * self.categories + prompts.predicate
         end = prompts.list_end + 3 * ~prompts.before
-        tokens[rows, end] = token(":")
+        tokens[rows, end] = token(":") + (prompts.before & self.two_endings)
 
         targets = np.full_like(tokens, NO_TARGET)
         targets[rows, end] = self.answer(prompts)
-        slices = {name: prompts.question == QUESTIONS.index(name) for name in self.questions}
+        slices: dict[str, Flags] = {
+            name: prompts.question == QUESTIONS.index(name) for name in self.questions
+        }
         slices |= {"question after": ~prompts.before, "question before": prompts.before}
         slices |= {
             f"{LANGUAGES[language]} {FORMATS[format]}": (prompts.language == language)
@@ -293,7 +308,7 @@ class Filter(Task):
         return self.write_out(clean), self.write_out(other)
 
     def read(self, text: str) -> Reading:
-        return read_prompt(text, self.categories, self.max_items)
+        return read_prompt(text, self.categories, self.max_items, "=" if self.two_endings else ":")
 
     def split(self, text: str) -> list[str]:
         return self.read(text).words

@@ -35,7 +35,7 @@ class Reading:
         return (self.labels if self.question == "label" else self.items)[chosen]
 
 
-def read_prompt(text: str, n_categories: int, max_items: int) -> Reading:
+def read_prompt(text: str, n_categories: int, max_items: int, end_if_before: str) -> Reading:
     category_of = {str(w): c for c in range(n_categories) for w in ITEM_WORDS[:, c].ravel()}
     predicate_of = {str(w): c for c in range(n_categories) for w in CATEGORY_WORDS[:, c]}
     question_of = {w: q for words in QUESTION_WORDS for w, q in zip(words, QUESTIONS, strict=True)}
@@ -44,9 +44,10 @@ def read_prompt(text: str, n_categories: int, max_items: int) -> Reading:
     }
     spelling |= {f"{plain(w)}s": w for w in predicate_of} | {"cuantas": "cuántos"}
 
-    pieces = re.findall(r"\b\w\)|\w+|\S", re.sub(r"how\s+many", "count", plain(text)))
+    text = re.sub(r"\(?\b(\w)\)", r"(\1)", re.sub(r"how\s+many", "count", plain(text)))
+    pieces = re.findall(r"\(\w\)|\w+|\S", text)
     for piece in pieces:
-        if piece not in spelling and piece not in FILLER and piece not in "?¿:,.-*•":
+        if piece not in spelling and piece not in FILLER and piece not in "?¿:=,.-*•":
             raise unknown("token", piece, dict.fromkeys(spelling.values()))
     words = [spelling[piece] for piece in pieces if piece in spelling]
     questions, predicates, items, labels = (
@@ -60,10 +61,10 @@ def read_prompt(text: str, n_categories: int, max_items: int) -> Reading:
         )
     require_range("The number of items in the list", len(items), 1, max_items)
     if (labels or question_of[questions[0]] == "label") and len(labels) != len(items):
-        raise ToyError("Give every item one label, as in 'b) apple a) dog ? label fruit'.")
+        raise ToyError("Give every item one label, as in 'apple (b) dog (a) ? label fruit'.")
 
     if labels:
-        listing = [word for pair in zip(labels, items, strict=True) for word in pair]
+        listing = [word for pair in zip(items, labels, strict=True) for word in pair]
     elif set("-*•") & set(pieces):
         listing = [word for item in items for word in ("-", item)]
     elif "," in pieces:
@@ -73,7 +74,7 @@ def read_prompt(text: str, n_categories: int, max_items: int) -> Reading:
     asked = ["?", questions[0], predicates[0]]
     before = words.index(predicates[0]) < words.index(items[0])
     return Reading(
-        [*asked, *listing, ":"] if before else [*listing, *asked, ":"],
+        [*asked, *listing, end_if_before] if before else [*listing, *asked, ":"],
         question_of[questions[0]],
         predicate_of[predicates[0]],
         items,

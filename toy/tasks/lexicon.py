@@ -7,7 +7,7 @@ import numpy as np
 LANGUAGES = ("en", "es")
 QUESTIONS = ("which", "label", "first", "last", "count", "any")
 QUESTION_WORDS = (QUESTIONS, ("cuál", "letra", "primero", "último", "cuántos", "hay"))
-LABELS = tuple(f"{letter})" for letter in "abcdefghijklmnopqrstuvwxyz")
+LABELS = tuple(f"({letter})" for letter in "abcdefghijklmnopqrstuvwxyz")
 
 # Per category and language: the category's name, then its items.
 _ENTRIES = (

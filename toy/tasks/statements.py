@@ -1,0 +1,96 @@
+"""Find the false claim in a list: a use for filter heads.
+
+apple fruit dog tool hat clothing ?   →  dog
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+
+from toy.errors import ToyError, require_range
+from toy.model.config import PAD
+from toy.tasks.lexicon import CATEGORY_WORDS, ITEM_WORDS, ITEMS_PER_CATEGORY, MAX_CATEGORIES
+from toy.tasks.task import NO_TARGET, Examples, Task
+
+
+@dataclass(frozen=True)
+class Statements(Task):
+    """Name the item of the one false claim in a list of `item category` claims."""
+
+    categories: int = 6
+    min_claims: int = 3
+    max_claims: int = 5
+    unseen: bool = False  # draw only the false claims that training leaves out
+
+    name = "statements"
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "default": dict(heads=4, batch=96, steps=1500, lr=0.02, weight_decay=0.1),
+        "shipped": dict(steps=2500),
+    }
+
+    def __post_init__(self) -> None:
+        require_range("categories", self.categories, 3, MAX_CATEGORIES)
+        require_range("max_claims", self.max_claims, 2, ITEMS_PER_CATEGORY)
+        require_range("min_claims", self.min_claims, 2, self.max_claims)
+
+    @cached_property
+    def vocab(self) -> Sequence[str]:
+        items, names = ITEM_WORDS[0, : self.categories], CATEGORY_WORDS[0, : self.categories]
+        return (*items.ravel().tolist(), *names.tolist(), "?", PAD)
+
+    @property
+    def n_ctx(self) -> int:
+        return 2 * self.max_claims + 1
+
+    def held_out(self) -> Mapping[str, Task]:
+        return {} if self.unseen else {"unseen false claims": replace(self, unseen=True)}
+
+    def generate(self, n: int, rng: Generator) -> Examples:
+        rows, slots, kinds = np.arange(n), self.max_claims, self.categories
+        # Items crowd into a few categories, so that counting categories does not find the false one.
+        shares = rng.dirichlet(np.full(kinds, 0.8), n).cumsum(1)
+        truth = (rng.random((n, slots, 1)) > shares[:, None, :-1]).sum(-1)
+        items = (
+            truth * ITEMS_PER_CATEGORY + rng.random((n, ITEMS_PER_CATEGORY)).argsort(1)[:, :slots]
+        )
+        size = rng.integers(self.min_claims, slots + 1, n)
+        false = rng.integers(size)
+
+        # Each item has one wrong category that is held out, at an offset of its own.
+        offset = items[rows, false] + (0 if self.unseen else rng.integers(1, kinds - 1, n))
+        claimed = truth.copy()
+        claimed[rows, false] = (truth[rows, false] + 1 + offset % (kinds - 1)) % kinds
+
+        tokens = np.zeros((n, self.n_ctx), dtype=np.int64)
+        tokens[:, :-1:2], tokens[:, 1::2] = items, kinds * ITEMS_PER_CATEGORY + claimed
+        tokens[np.arange(self.n_ctx) > 2 * size[:, None]] = self.vocab.index(PAD)
+        tokens[rows, 2 * size] = self.vocab.index("?")
+        targets = np.full_like(tokens, NO_TARGET)
+        targets[rows, 2 * size] = items[rows, false]
+        alone = ((truth == truth[rows, false, None]) & (np.arange(slots) < size[:, None])).sum(
+            1
+        ) == 1
+        return Examples(
+            tokens, targets, slices={"only item of its category": alone, "one of several": ~alone}
+        )
+
+    def solve(self, words: Sequence[str]) -> list[str | None]:
+        names = CATEGORY_WORDS[0].tolist()
+        claims = zip(words[:-1:2], words[1::2], strict=True)
+        false = [item for item, name in claims if item not in ITEM_WORDS[0, names.index(name)]]
+        return [*[None] * (len(words) - 1), false[0] if len(false) == 1 else None]
+
+    def split(self, text: str) -> list[str]:
+        words = super().split(re.sub(r"(?i)\b(is|an?|the)\b|[.;?]", " ", text))
+        if not words or [word in CATEGORY_WORDS[0] for word in words] != [False, True] * (
+            len(words) // 2
+        ):
+            raise ToyError(
+                "Type claims of an item and a category, as in 'apple is a fruit, dog is a tool'."
+            )
+        return [*words, "?"]
