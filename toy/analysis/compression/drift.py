@@ -1,0 +1,83 @@
+"""Does compression cost more late in the context, or far from the evidence?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import singledispatch
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from toy.analysis.compression.bases import Bases
+from toy.analysis.compression.fidelity import trials
+from toy.analysis.data import Data
+from toy.tasks.addition import Addition
+from toy.tasks.batch import Batch
+from toy.tasks.motif import Motif
+from toy.tasks.task import Task
+
+NOWHERE = -1
+
+
+@singledispatch
+def evidence(task: Task, batch: Batch) -> Int[Tensor, "batch pos"]:
+    """Where each answer is read from, or NOWHERE. By default, the latest copy of the answer.
+
+    A task whose evidence lies elsewhere says so with `@evidence.register`.
+    """
+    index = {word: i for i, word in enumerate(task.output_vocab)}
+    as_output = torch.tensor([index.get(word, -2) for word in task.vocab])[batch.tokens]
+    copies = (batch.targets[:, :, None] == as_output[:, None]).tril()
+    return torch.where(copies, torch.arange(batch.tokens.shape[1]), NOWHERE).amax(-1)
+
+
+@evidence.register
+def one_period_back(task: Motif, batch: Batch) -> Tensor:
+    """A nearer copy of the answer, within the motif, is a coincidence."""
+    period = (~batch.scored).sum(1, keepdim=True)
+    return torch.arange(task.length) + 1 - period
+
+
+@evidence.register
+def same_column(task: Addition, batch: Batch) -> Tensor:
+    """The first number's digit, which is the farther of the two."""
+    return (torch.arange(task.n_ctx) - (2 * task.digits + 1)).expand_as(batch.tokens)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Means over the scored positions that fall in each bin. Empty bins are left out."""
+
+    bins: Int[Tensor, " bin"]
+    counts: Int[Tensor, " bin"]
+    fidelity: Float[Tensor, "rank bin"]
+    accuracy: Float[Tensor, "rank bin"]
+
+    @staticmethod
+    def of(totals: Float[Tensor, "rank 2 place"], counts: Int[Tensor, " place"]) -> "Profile":
+        bins = counts.nonzero()[:, 0]
+        fidelity, accuracy = (totals[..., bins] / counts[bins]).unbind(1)
+        return Profile(bins, counts[bins], fidelity, accuracy)
+
+
+@dataclass(frozen=True)
+class Drift:
+    heads: list[str]
+    ranks: list[int]
+    by_position: Profile
+    by_distance: Profile
+
+
+def drift(data: Data, bases: Bases, ranks: Sequence[int]) -> Drift:
+    """With all of `bases` at each of `ranks`."""
+    # One more place than there are positions: the last collects answers that have no evidence.
+    totals = torch.zeros(2, len(ranks), 2, data.length + 1, dtype=torch.float64)
+    counts = torch.zeros(2, data.length + 1, dtype=torch.int64)
+    for trial in trials(data, bases):
+        source = evidence(data.require_task(), trial.batch)[trial.batch.scored]
+        distance = torch.where(source == NOWHERE, data.length, trial.position - source)
+        scores = torch.stack([trial.scores(dict.fromkeys(bases, r))[:2] for r in ranks])
+        for total, count, places in zip(totals, counts, (trial.position, distance), strict=True):
+            total.index_add_(-1, places, scores)
+            count += places.bincount(minlength=len(count))
+    return Drift(list(bases), list(ranks), *map(Profile.of, totals[..., :-1], counts[:, :-1]))
