@@ -1,26 +1,77 @@
 """Results as HTML, for notebooks. Everything is embedded, and users' text is escaped."""
 
 import base64
+import json
+import uuid
 from collections.abc import Sequence
 from html import escape
+from importlib.resources import files
 
-from toy.result import Block, Heading, Table
-from toy.show.figures import figures_of, render
+import numpy as np
+
+from toy.errors import ToyError, printable
+from toy.result import Attention, Block, Figure, Heading, Table, plain
 from toy.show.terminal import cell, is_numeric
+
+MAX_CELLS = 100_000  # of attention in one interactive view; a larger one stays a picture
 
 
 def as_html(blocks: Sequence[Block]) -> str:
-    return "\n".join(map(block_html, blocks))
+    parts, views = [], []
+    for block in blocks:
+        if isinstance(block, Attention) and (props := view_props(block)):
+            # The picture stays wherever scripts do not run, as in an untrusted notebook.
+            name = f"attention-{uuid.uuid4().hex}"
+            parts.append(f'<div id="{name}">{block_html(block)}</div>')
+            views.append(f'CircuitsVis.render("{name}", CircuitsVis.AttentionHeads, {props});')
+        else:
+            parts.append(block_html(block))
+    if views:
+        parts.append(f'<script type="module">{bundle()}\n{"".join(views)}</script>')
+    # These classes keep MathJax away from a token such as $x$.
+    return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(parts) + "</div>"
+
+
+def bundle() -> str:
+    """circuitsvis's own views ask the network, escape nothing, and each repeat these 1.3 MB."""
+    code = (files("circuitsvis") / "dist/cdn/iife.js").read_text(encoding="utf-8")
+    return code.replace("</script", r"<\/script")
+
+
+def view_props(block: Attention) -> str | None:
+    """What circuitsvis needs to draw `block`, or None if it is too large."""
+    length, patterns = len(block.tokens), [np.array(plain(p)) for p in block.patterns.values()]
+    if not patterns or any(pattern.shape != (length, length) for pattern in patterns):
+        raise ToyError(f"Attention on {length} tokens needs patterns of {length} × {length}.")
+    if len(patterns) * length**2 > MAX_CELLS:
+        return None
+    return script_json(
+        {
+            "tokens": [printable(token) for token in block.tokens],
+            "attention": np.array(patterns, float).round(4).tolist(),
+            "attentionHeadNames": list(block.patterns),
+        }
+    )
+
+
+def script_json(value: object) -> str:
+    """JSON that cannot close the <script> element that holds it."""
+    return json.dumps(value, separators=(",", ":")).replace("<", r"\u003c")
 
 
 def block_html(block: Block) -> str:
     if isinstance(block, str):
-        return f"<p>{escape(block)}</p>"
+        return f"<p>{escape(printable(block))}</p>"
     if isinstance(block, Heading):
-        return f"<h3>{escape(block.text)}</h3>"
+        return f"<h3>{escape(printable(block.text))}</h3>"
     if isinstance(block, Table):
         return table_html(block)
-    (figure,) = figures_of([block])
+    return picture_html(block.as_figure() if isinstance(block, Attention) else block)
+
+
+def picture_html(figure: Figure) -> str:
+    from toy.show.figures import render  # matplotlib is slow to import, and a report needs none
+
     alt = escape(figure.caption or "; ".join(chart.title for chart in figure.charts))
     picture = base64.b64encode(render([figure])).decode()
     return (

@@ -1,0 +1,140 @@
+"""The page's text: its heading, the findings, and how to make the model again."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any
+
+from toy.errors import printable
+from toy.model.transformer import Transformer
+from toy.result import Attention, Block, Chart, Heading, Table, plain
+from toy.show.notebook import table_html
+from toy.tasks import TASKS
+from toy.tasks.task import Task
+from toy.training.recipe import plan
+
+
+@dataclass
+class Article:
+    """Writes blocks as HTML. Figures are kept as data, which the page draws at its own width."""
+
+    figures: list[dict[str, Any]] = field(default_factory=list)
+
+    def write(self, blocks: Sequence[Block]) -> str:
+        return "\n".join(map(self.block, blocks))
+
+    def block(self, block: Block) -> str:
+        if isinstance(block, str):
+            return f"<p>{text(block)}</p>"
+        if isinstance(block, Heading):
+            return f"<h2>{text(block.text)}</h2>"
+        if isinstance(block, Table):
+            return f'<div class="table">{table_html(block)}</div>'
+        figure = block.as_figure() if isinstance(block, Attention) else block
+        charts = [chart_data(chart) for chart in figure.charts]
+        self.figures.append(dict(charts=charts, columns=figure.columns, compact=figure.compact))
+        wide = ' class="wide"' * (min(figure.columns, len(charts)) > 1)
+        caption = f"<figcaption>{text(figure.caption)}</figcaption>" * bool(figure.caption)
+        return f'<figure{wide}><div data-figure="{len(self.figures) - 1}"></div>{caption}</figure>'
+
+
+def text(value: object) -> str:
+    return escape(printable(str(value)))
+
+
+def chart_data(chart: Chart) -> dict[str, Any]:
+    def rounded(value: Any) -> Any:
+        if isinstance(value, list):
+            return [rounded(item) for item in value]
+        return float(f"{value:.5g}") if isinstance(value, float) else value
+
+    # As pairs, since JavaScript reorders an object's keys when they look like numbers.
+    return {"kind": type(chart).__name__} | {
+        name: rounded(
+            plain(list(value.items()) if name in ("series", "levels", "marks") else value)
+        )
+        for name, value in vars(chart).items()
+    }
+
+
+def definitions(entries: Mapping[str, object]) -> str:
+    return "".join(
+        f"<div{' class=long' * (len(f'{name}{value}') > 24)}>"
+        f"<dt>{text(name)}</dt><dd>{text(value)}</dd></div>"
+        for name, value in entries.items()
+    )
+
+
+def heading(model: Transformer, task: Task | None) -> dict[str, str]:
+    config = model.config
+    title = f"Inside a transformer for “{task.name}”" if task else "Inside a small transformer"
+    summary = (type(task).__doc__ or "").strip().partition("\n")[0] if task else ""
+    # A dataclass without a docstring is given its signature as one.
+    summary = "" if summary.startswith(f"{type(task).__name__}(") else summary
+    facts = {
+        "layers × heads": f"{config.n_layers} × {config.n_heads}",
+        "width": f"{config.d_model}, heads of {config.d_head}" if config.heads else config.d_model,
+        "weights": f"{config.n_parameters:,}",
+        "vocabulary": f"{len(config.vocab):,} tokens",
+        "context": f"{config.n_ctx:,} tokens",
+    }
+    lead = f"{summary} The model runs in this page, so you can take it apart as you read."
+    return {"title": text(title), "lead": text(lead.strip()), "facts": definitions(facts)}
+
+
+def typed(value: object) -> str:
+    """An option's value as the command line reads it."""
+    if isinstance(value, list):
+        return ",".join(map(typed, value))
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def training_command(task: Mapping[str, Any], recipe: Mapping[str, Any]) -> str:
+    """The shortest `toy train` command with these options."""
+    options = {**task["options"], **recipe}
+    seed = ["--seed", str(options.pop("seed", 0))]
+    if task.get("own") or task["name"] not in TASKS:
+        # The file is not at hand, and may have recipes of its own, so every option is named.
+        name, starts = "FILE.py:NAME", {"default": {}}
+    else:
+        name, starts = task["name"], {}
+        for known in dict.fromkeys(["default", *TASKS[name].recipes]):
+            usual_task, usual_recipe = plan(name, {"recipe": known})
+            starts[known] = plain({**usual_task.options, **vars(usual_recipe)})
+
+    def command(start: str) -> list[str]:
+        words = ["toy", "train", name, *["--recipe", start] * (start != "default"), *seed]
+        for key, value in options.items():
+            if key not in starts[start] or starts[start][key] != value:
+                words += ["--set", f"{key}={typed(value)}"]
+        return words
+
+    return shlex.join(min(map(command, starts), key=len))
+
+
+def provenance(model: Transformer) -> str:
+    about, parts = model.about, ["<h2>The recipe</h2>"]
+    task, recipe = about.get("task"), about.get("recipe")
+    if not isinstance(task, dict) or not isinstance(recipe, dict):
+        origin = "This model’s file records no recipe, so no command here reproduces it."
+        if about.get("handmade"):
+            origin = "This model was never trained. toy.model.handmade writes down its weights."
+        return f"{parts[0]}<p>{origin} {text(about.get('assumed', ''))}</p>"
+
+    for options in (task["options"], recipe):
+        shown = {name: typed(value) or "none" for name, value in options.items()}
+        parts.append(f'<dl class="options">{definitions(shown)}</dl>')
+    notes = []
+    if isinstance(versions := about.get("versions"), dict):
+        notes.append(f"It was trained with {', '.join(f'{n} {v}' for n, v in versions.items())}.")
+    if about.get("step", recipe.get("steps")) != recipe.get("steps"):
+        notes.append(f"This file holds step {about['step']} of the run.")
+    if about.get("compression"):
+        notes.append("It was then compressed, which the command does not repeat.")
+    if task.get("own"):
+        notes.append(f"FILE.py:NAME stands for the file and name of the task “{task['name']}”.")
+    notes.append("This command trains it again:")
+    parts.append(f"<p>{text(' '.join(notes))}</p>")
+    parts.append(f'<pre id="command">{text(training_command(task, recipe))}</pre>')
+    return "\n".join(parts)

@@ -1,0 +1,49 @@
+// Building elements. Strings always become text nodes, so a token is never read as markup.
+
+const $ = (id) => document.getElementById(id);
+const range = (n) => Array.from({ length: n }, (_, i) => i);
+const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+const largest = (values) => values.reduce((most, value) => Math.max(most, value), -Infinity);
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value !== undefined) element.setAttribute(name, value);
+  }
+  element.append(...children.flat(3).filter((child) => child || child === 0));
+  return element;
+}
+
+const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+const svg = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+/** Replaces what `parent` holds. The keyboard's focus passes to the new element of the same id. */
+function redraw(parent, ...children) {
+  const focused = parent.contains(document.activeElement) && document.activeElement.id;
+  parent.replaceChildren();
+  fill(parent, {}, children);
+  if (focused) $(focused)?.focus({ preventScroll: true });
+}
+
+const ruler = document.createElement("canvas").getContext("2d");
+const FONTS = Object.fromEntries(
+  ["sans", "mono"].map((name) => [name, getComputedStyle(document.body).getPropertyValue(`--${name}`)]),
+);
+
+function textWidth(text, size = 11, font = "sans") {
+  ruler.font = `${size}px ${FONTS[font]}`;
+  return ruler.measureText(text).width;
+}
+
+const fixed = (value, digits = 2) =>
+  value === null ? "–" : value.toFixed(digits).replace(/^-(?=[0.]+$)/, "").replace("-", "−");
+
+/** Never rounds up to 100%: a model that makes mistakes does not look perfect. */
+const percent = (share, digits = 1) =>
+  share === null ? "–" : `${(share < 1 ? Math.min(100 * share, 100 - 10 ** -digits) : 100 * share).toFixed(digits)}%`;
+
+/** A share in three characters, for narrow cells. */
+const brief = (share) => (share >= 0.995 ? "1.0" : share.toFixed(2).slice(1));
+
+const token = (word) => html("code", {}, visible(word));
