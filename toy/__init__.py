@@ -25,6 +25,8 @@ _TARGETS = (
     "tasks.task:Examples",
     "training.checkpoint:load",
     "training.checkpoint:save",
+    "training.export:export",
+    "training.export:to_transformer_lens",
     "training.loop:train",
     "intervene.edits:ablate",
     "intervene.edits:edit",
@@ -33,6 +35,8 @@ _TARGETS = (
     "intervene.graph:cut_edges",
     "analysis.circuit:faithfulness",
     "intervene.graph:keep_only",
+    "studies.audit:audit",
+    "studies.sweeps.sweep:sweep",
     *(entry.target for entry in ANALYSES.values()),
 )
 _EXPORTS = {target.partition(":")[2]: target for target in _TARGETS}

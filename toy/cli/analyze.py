@@ -2,13 +2,21 @@
 
 import argparse
 import inspect
-from pathlib import Path
 from typing import Any
 
 from toy.catalog import ANALYSES, resolve
-from toy.cli.common import add_json, add_set, check_output, note, number, print_result, write_result
+from toy.cli.common import (
+    add_json,
+    add_model,
+    add_out,
+    check_output,
+    note,
+    number,
+    open_model,
+    print_result,
+    write_result,
+)
 from toy.errors import ToyError, choose
-from toy.options import parse_settings
 
 # Each flag is the keyword argument of the same name, in the analyses that have one.
 FLAGS: dict[str, dict[str, Any]] = {
@@ -30,24 +38,19 @@ FLAGS: dict[str, dict[str, Any]] = {
     "part": dict(metavar="out|qk|resid", help="compress: what to compress"),
     "rank": dict(type=number, metavar="R", help="compress: this rank only"),
     "budget": dict(type=number, metavar="N", help="compress: share N dimensions among the heads"),
+    "control": dict(metavar="MODEL", help="formation: another run to draw beside this one"),
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "model", metavar="MODEL", help="a name from `toy list`, a run folder or a file"
-    )
+    add_model(parser)
     parser.add_argument(
         "analysis", metavar="ANALYSIS", nargs="?", default="findings", help="see below"
     )
     for name, settings in FLAGS.items():
         parser.add_argument(f"--{name}", **settings)
-    parser.add_argument("--task", metavar="TASK", help="the task to analyse the model on")
-    add_set(parser, "an option of the task; may be repeated")
     add_json(parser)
-    parser.add_argument(
-        "--out", type=Path, metavar="PATH", help="save the figure (.png, .svg, .pdf) or .json"
-    )
+    add_out(parser)
     parser.epilog = "analyses:\n" + "\n".join(f"  {n:<14}{e.summary}" for n, e in ANALYSES.items())
 
 
@@ -69,13 +72,11 @@ def run(args: argparse.Namespace) -> int:
         ):
             raise ToyError(f"{name} needs --{flag}. Add it.")
 
-    from toy.training.checkpoint import load
-
-    model, task = load(args.model, args.task, parse_settings(args.set))
-    result = analysis(model, task, **given)
-    if args.out:
-        write_result(result, args.out)
-    print_result(result, args)
+    with open_model(args) as (model, task):
+        result = analysis(model, task, **given)
+        if args.out:
+            write_result(result, args.out)
+        print_result(result, args)
     if args.out:
         note(f"Wrote {args.out}")
     return 0

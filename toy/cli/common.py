@@ -3,15 +3,21 @@
 import argparse
 import json
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from toy.catalog import OUTPUTS
 from toy.errors import ToyError, printable
 from toy.files import write_atomically
 from toy.options import names, parse_settings, read_toml, whole_number
 
 if TYPE_CHECKING:
+    from toy.model.transformer import Transformer
     from toy.result import Result
+    from toy.tasks.task import Task
 
 SHORTCUTS = ("seed", "layers", "heads", "steps", "snapshots", "recipe")
 
@@ -31,6 +37,43 @@ def add_set(parser: argparse.ArgumentParser, help: str) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=help)
 
 
+def add_out(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=Path, metavar="PATH", help="save the figure (.png, .svg, .pdf) or .json"
+    )
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", help="a name from `toy list`, a run folder or a file"
+    )
+    parser.add_argument("--task", metavar="TASK", help="a task from `toy list`, or file.py:Name")
+    add_set(parser, "an option of the task; may be repeated")
+    parser.add_argument(
+        "--assume",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a setting that a state dict cannot show, such as normalization_type=LNPre",
+    )
+
+
+@contextmanager
+def open_model(args: argparse.Namespace) -> Iterator[tuple["Transformer", Any]]:
+    """The model and its task. Remarks on them come last, so that an error stands alone."""
+    from toy.training.checkpoint import load
+    from toy.training.state_dict import Assumption
+
+    options, assume = parse_settings(args.set), parse_settings(args.assume)
+    with warnings.catch_warnings(action="ignore", category=Assumption):
+        model, task = load(args.model, args.task, options, assume=assume)
+    yield model, task
+    if assumed := model.about.get("assumed"):
+        note(str(assumed))
+    if task is None and (stored := model.about.get("task")):
+        note(f"This model was trained on your task {stored['name']!r}. Add --task file.py:Name.")
+
+
 def add_training_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("task", metavar="TASK", help="a task from `toy list`, or file.py:Name")
     for name in SHORTCUTS[:-1]:
@@ -42,13 +85,20 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def training_options(args: argparse.Namespace) -> dict[str, Any]:
+def training_class(task: str) -> type["Task"]:
     from toy.tasks import task_class
-    from toy.training.recipe import Recipe, tidy
+    from toy.training.recipe import Recipe
 
-    cls = task_class(args.task)
+    cls = task_class(task)
     for name in sorted(set(names(cls)) & {*names(Recipe), "recipe"}):
         raise ToyError(f"The task's option {name!r} is also an option of training. Rename it.")
+    return cls
+
+
+def training_options(args: argparse.Namespace) -> dict[str, Any]:
+    from toy.training.recipe import tidy
+
+    cls = training_class(args.task)
     flags = {name: getattr(args, name) for name in SHORTCUTS if getattr(args, name) is not None}
     from_file = read_toml(args.config) if args.config else {}
     return {**tidy(cls, from_file), **tidy(cls, parse_settings(args.set)), **flags}
@@ -58,10 +108,11 @@ def note(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
+def check_output(path: Path, suffixes: tuple[str, ...] = OUTPUTS) -> None:
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise ToyError(
-            f"Cannot write this result to {path}. Give --out a file ending in {', '.join(suffixes)}."
+            f"Cannot write this result to {path}. "
+            f"Give --out a file ending in {', '.join(suffixes)}."
         )
 
 

@@ -7,10 +7,17 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from toy import __version__
-from toy.cli import analyze, listing, train
+from toy.cli import analyze, audit, export, listing, sweep, train
 from toy.errors import ToyError, printable
 
-COMMANDS = {"train": train, "analyze": analyze, "list": listing}
+COMMANDS = {
+    "train": train,
+    "analyze": analyze,
+    "audit": audit,
+    "sweep": sweep,
+    "export": export,
+    "list": listing,
+}
 
 
 class Parser(argparse.ArgumentParser):

@@ -11,10 +11,11 @@ from toy.tasks.filter import Filter
 from toy.tasks.first_unique import FirstUnique
 from toy.tasks.motif import Motif
 from toy.tasks.own import is_own, own_class
+from toy.tasks.statements import Statements
 from toy.tasks.task import Task
 
 TASKS: Mapping[str, type[Task]] = {
-    task.name: task for task in (Motif, FirstUnique, Addition, Filter)
+    task.name: task for task in (Motif, FirstUnique, Addition, Filter, Statements)
 }
 
 

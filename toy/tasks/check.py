@@ -5,8 +5,6 @@ import re
 from collections import Counter
 from typing import Any
 
-import numpy as np
-
 from toy.errors import ToyError
 from toy.model.config import PAD
 from toy.tasks.task import NO_TARGET, Examples, Ints, Stream, Task, generator

@@ -108,7 +108,7 @@ def sources(name: str) -> dict[str, bytes]:
         imported = {word for line in text.splitlines() if "import " in line
                     for word in line.replace(",", " ").replace(".", " ").split()}  # fmt: skip
         for entry in sorted(path.parent.iterdir()):
-            if entry.stem in imported and entry.suffix in ("", ".py"):
+            if entry.stem in imported - {"toy"} and entry.suffix in ("", ".py"):
                 files = sorted(entry.rglob("*.py")) if entry.is_dir() else [entry]
             else:
                 quoted = any(f"{mark}{entry.name}{mark}" in text for mark in "'\"")

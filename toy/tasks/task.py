@@ -181,7 +181,6 @@ class Task:
 
     def batch(self, examples: Examples) -> "Batch":
         from toy.tasks.batch import Batch  # torch takes a second to import; `toy list` skips it
-
         from toy.tasks.check import check_examples
 
         if self.is_own:  # every draw, since a mistake may show in one example of a million

@@ -2,7 +2,9 @@
 
 import json
 import os
+import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +12,20 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from toy.errors import ToyError, unknown
+from toy.errors import ToyError, choose, unknown
 from toy.files import shipped_models, write_atomically
 from toy.model.config import AttentionMask
 from toy.model.transformer import Transformer
-from toy.options import build
+from toy.options import build, names
 from toy.result import plain
 from toy.tasks import TASKS, checked, task_class
 from toy.tasks.task import Task
+from toy.training.state_dict import Assumption, Settings, from_state_dict, is_torch_file, read_torch
 from toy.training.weights import from_tensors, to_tensors
 
 FORMAT = 1
 MODEL_FILE = "model.safetensors"
+MAX_BYTES = 1_000_000_000
 
 PathLike = str | os.PathLike[str]
 
@@ -32,16 +36,26 @@ def write_file(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str,
     write_atomically(path, safetensors.torch.save(tensors, texts))
 
 
-def read_file(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_safetensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
-            metadata = {key: json.loads(text) for key, text in (file.metadata() or {}).items()}
             # Copied, so that the model does not hold the file open.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            return tensors, file.metadata() or {}
     except safetensors.SafetensorError as error:
         raise ToyError(
             f"{path} is truncated or is not a safetensors file ({error}). Copy or train it again."
         ) from None
+
+
+def read_file(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    tensors, texts = read_safetensors(path)
+    return tensors, parse_metadata(path, texts)
+
+
+def parse_metadata(path: Path, texts: Mapping[str, str]) -> dict[str, Any]:
+    try:
+        metadata = {key: json.loads(text) for key, text in texts.items()}
     except json.JSONDecodeError:
         metadata = {}
     version = metadata.get("format")
@@ -52,7 +66,7 @@ def read_file(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
             f"{path} has format {version}, from a later release; this one reads up to {FORMAT}. "
             "Upgrade toy-circuits."
         )
-    return tensors, metadata
+    return metadata
 
 
 def save(
@@ -71,8 +85,9 @@ def save(
 
 
 def describe_task(task: Task) -> dict[str, Any]:
-    own = TASKS.get(task.name) is not type(task)
-    return {"name": task.name, "options": plain(task.options)} | ({"own": True} if own else {})
+    return {"name": task.name, "options": plain(task.options)} | (
+        {"own": True} if task.is_own else {}
+    )
 
 
 def find(name: PathLike) -> Path:
@@ -92,28 +107,46 @@ def find(name: PathLike) -> Path:
     raise unknown("model", str(name), shipped)
 
 
-def read_model(path: Path) -> Transformer:
-    tensors, about = read_file(path)
+def read_model(path: Path, assume: Mapping[str, Any] | None = None) -> Transformer:
+    """The model in one of our checkpoints, or in a state dict from TransformerLens."""
+    if path.stat().st_size > MAX_BYTES:
+        raise ToyError(f"{path} is larger than {MAX_BYTES:,} bytes, the limit. Name a toy model.")
+    pickled = is_torch_file(path)
+    tensors, texts = ({}, {}) if pickled else read_safetensors(path)
+    ours = bool(texts.get("format", "").isdigit() or texts.keys() & {"vocab", "attention_mask"})
+    if ours and assume:
+        raise ToyError(f"{path} states its own settings. Leave out --assume.")
+    about = parse_metadata(path, texts) if ours else {}
     try:
-        vocab = strings(about.pop("vocab", None), "vocab")
-        output_vocab = strings(about.pop("output_vocab", vocab), "output_vocab")
-        mask = about.pop("attention_mask", None)
-        if mask is not None:
-            if not isinstance(mask, dict) or mask.keys() != {"queries", "keys"}:
-                raise ToyError("its attention_mask must hold the lists 'queries' and 'keys'")
-            mask = AttentionMask(**{key: strings(mask[key], "attention_mask") for key in mask})
-        task = about.get("task") or {"name": "", "options": {}}
-        if not isinstance(task, dict) or [type(task.get(k)) for k in ("name", "options")] != [
-            str,
-            dict,
-        ]:
-            raise ToyError("its task must hold a name and options")
-        model = from_tensors(tensors, vocab=vocab, output_vocab=output_vocab, attention_mask=mask)
+        tensors, stated = read_torch(path) if pickled else (tensors, {})
+        model = (
+            from_checkpoint(tensors, about)
+            if ours
+            else from_state_dict(tensors, {**stated, **(assume or {})})
+        )
     except ToyError as error:
-        raise ToyError(
-            f"Cannot open {path}: {str(error).rstrip('.')}. Copy or train it again."
-        ) from None
-    model.about, model.path = about, path
+        fix = "Copy or train it again" if ours else "Save a HookedTransformer's state_dict()"
+        message = str(error) if str(error).endswith(".") else f"{error}. {fix}."
+        raise ToyError(f"Cannot open {path}: {message}") from None
+    model.path = path
+    return model
+
+
+def from_checkpoint(tensors: Mapping[str, Tensor], about: dict[str, Any]) -> Transformer:
+    vocab = strings(about.pop("vocab", None), "vocab")
+    output_vocab = strings(about.pop("output_vocab", vocab), "output_vocab")
+    mask = about.pop("attention_mask", None)
+    if mask is not None:
+        if not isinstance(mask, dict) or mask.keys() != {"queries", "keys"}:
+            raise ToyError("its attention_mask must hold the lists 'queries' and 'keys'")
+        mask = AttentionMask(**{key: strings(mask[key], "attention_mask") for key in mask})
+    match about.get("task"):
+        case None | {"name": str(), "options": dict()}:
+            pass
+        case _:
+            raise ToyError("its task must hold a name and options")
+    model = from_tensors(tensors, vocab=vocab, output_vocab=output_vocab, attention_mask=mask)
+    model.about = about
     return model
 
 
@@ -124,32 +157,59 @@ def strings(value: Any, key: str) -> tuple[str, ...]:
 
 
 def load(
-    name: PathLike, task: str | Task | None = None, options: Mapping[str, Any] | None = None
+    name: PathLike,
+    task: str | Task | None = None,
+    options: Mapping[str, Any] | None = None,
+    *,
+    assume: Mapping[str, Any] | None = None,
 ) -> tuple[Transformer, Any]:
-    """A model and its task, or None if it has none. `options` change the task's."""
-    model = read_model(find(name))
+    """A model and its task, or None if it has none. `options` change the task's.
+
+    A user's own task is opened only if `task` names it. `assume` is for a bare state dict: the
+    settings of its TransformerLens config that the tensors cannot show.
+    """
+    settings = {choose("setting", k, names(Settings)): v for k, v in (assume or {}).items()}
+    model = read_model(find(name), settings)
+    if assumed := model.about.get("assumed"):
+        warnings.warn(str(assumed), Assumption, stacklevel=2)
     stored = model.about.get("task") or {}
     if task is None and not stored.get("own") and stored.get("name") in TASKS:
         task = stored["name"]
     if isinstance(task, str):
         cls = task_class(task)
-        task = build(
-            cls,
-            {**(stored["options"] if cls.name == stored.get("name") else {}), **(options or {})},
-        )
+        kept = stored["options"] if cls.name == stored.get("name") else {}
+        task = build(cls, {**kept, **(options or {})})
     elif options:
         raise ToyError(f"The option {next(iter(options))!r} needs a task by name. Add --task.")
     if task is not None:
-        require_fit(model, checked(task))
+        checked(task)
+        if model.about.get("imported") and not stored:
+            name_tokens(model, task)
+        require_fit(model, task)
     return model, task
 
 
+def name_tokens(model: Transformer, task: Task) -> None:
+    """Gives the task's words to a model that knows only ids, if their numbers agree."""
+    inputs, outputs = len(model.config.vocab), len(model.config.output_vocab)
+    if inputs == len(task.vocab) and outputs <= len(task.output_vocab):
+        words = tuple(task.output_vocab)[:outputs]
+        model.config = replace(model.config, vocab=tuple(task.vocab), output_vocab=words)
+
+
 def require_fit(model: Transformer, task: Task) -> None:
-    config = model.config
-    for own, wanted in ((config.vocab, task.vocab), (config.output_vocab, task.output_vocab)):
+    config, answers = model.config, tuple(task.output_vocab)
+    size = len(config.output_vocab)
+    # A model may lack the last tokens if they never answer, as + and = in addition.
+    if size < len(answers) and task.sample(1024).targets.max() < size:
+        answers = answers[:size]
+    for kind, own, wanted in (
+        ("vocabulary", config.vocab, task.vocab),
+        ("output vocabulary", config.output_vocab, answers),
+    ):
         if own != tuple(wanted):
             raise ToyError(
-                f"The model's vocabulary ({len(own)} tokens) is not that of the task {task.name!r} "
+                f"The model's {kind} ({len(own)} tokens) is not that of the task {task.name!r} "
                 f"({len(wanted)}). Name the task and options that it was trained on."
             )
     if task.n_ctx > config.n_ctx:

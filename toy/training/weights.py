@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -33,16 +34,19 @@ def to_tensors(model: Transformer) -> dict[str, Tensor]:
     return {public_name(name): tensor for name, tensor in whole.state_dict().items()}
 
 
+def shape_of(tensors: Mapping[str, Tensor], name: str, rank: int) -> torch.Size:
+    if name not in tensors:
+        raise ToyError(f"the tensor {name} is missing")
+    if tensors[name].ndim != rank:
+        raise ToyError(f"the tensor {name} has {tensors[name].ndim} axes, not {rank}")
+    if not tensors[name].numel():
+        raise ToyError(f"the tensor {name} is empty")
+    return tensors[name].shape
+
+
 def from_tensors(tensors: Mapping[str, Tensor], **settings: Any) -> Transformer:
     """The model that `tensors` describe. `settings` are the fields of Config they cannot show."""
-
-    def shape(name: str, rank: int) -> torch.Size:
-        if name not in tensors:
-            raise ToyError(f"the tensor {name} is missing")
-        if tensors[name].ndim != rank:
-            raise ToyError(f"the tensor {name} has {tensors[name].ndim} axes, not {rank}")
-        return tensors[name].shape
-
+    shape = partial(shape_of, tensors)
     layers = {name.split(".")[1] for name in tensors if name.startswith("blocks.")}
     n_heads, _, d_head = shape("blocks.0.attn.W_Q", 3) if layers else (1, 0, 1)
     sizes = dict(n_layers=len(layers), n_heads=n_heads, d_head=d_head)

@@ -1,0 +1,36 @@
+"""Ask whether a task has a shortcut."""
+
+import argparse
+
+from toy.cli.common import (
+    add_json,
+    add_out,
+    add_training_options,
+    check_output,
+    note,
+    number,
+    print_result,
+    training_options,
+    write_result,
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_training_options(parser)
+    parser.add_argument("--examples", type=number, default=10_000, metavar="N", help="to judge on")
+    add_json(parser)
+    add_out(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    options = training_options(args)
+    if args.out:
+        check_output(args.out)
+
+    from toy.studies.audit import audit
+
+    result = audit(args.task, examples=args.examples, progress=note, **options)
+    if args.out:
+        write_result(result, args.out)
+    print_result(result, args)
+    return 0

@@ -1,0 +1,23 @@
+"""Write a model for TransformerLens."""
+
+import argparse
+from pathlib import Path
+
+from toy.cli.common import add_model, note, open_model
+from toy.errors import ToyError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("file", type=Path, metavar="FILE.pt", help="its config and state dict")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.file.suffix.lower() not in (".pt", ".pth"):
+        raise ToyError(f"Cannot export to {args.file}. Name a file that ends in .pt.")
+    from toy.training.export import export
+
+    with open_model(args) as (model, _):
+        export(model, args.file)
+    note(f"Wrote {args.file}")
+    return 0

@@ -1,0 +1,68 @@
+"""Train many seeds and settings, and count their circuits."""
+
+import argparse
+from pathlib import Path
+
+from toy.cli.common import (
+    add_json,
+    add_set,
+    note,
+    number,
+    print_result,
+    training_class,
+    write_result,
+)
+from toy.errors import ToyError
+from toy.options import parse_settings, read_toml
+
+SHORTCUTS = ("layers", "heads", "steps", "snapshots", "recipe")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("task", metavar="TASK", help="a task from `toy list`, or file.py:Name")
+    parser.add_argument("--seeds", default="0-9", metavar="0-9", help="a range, or 0,3,5-7")
+    add_set(parser, "an option's values, as in d_model=32,64; may be repeated")
+    for name in SHORTCUTS:
+        parser.add_argument(f"--{name}", metavar="V1,V2", help=f"short for --set {name}=V1,V2")
+    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="options of every run")
+    parser.add_argument("--out", metavar="DIR", help="by default, a folder under runs/")
+    parser.add_argument("--workers", type=number, metavar="N", help="by default, one for each core")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from toy.studies.sweeps.grid import parse_values
+    from toy.studies.sweeps.sweep import FIGURE_FILE, sweep
+    from toy.training.recipe import tidy
+
+    cls = training_class(args.task)
+    fixed = tidy(cls, read_toml(args.config)) if args.config else {}
+    flags = [f"{name}={text}" for name in SHORTCUTS if (text := getattr(args, name)) is not None]
+    grid: dict[str, list[str]] = {}
+    for setting in [*args.set, *flags]:
+        for name, text in tidy(cls, parse_settings([setting])).items():
+            if name in grid:
+                raise ToyError(f"{name} is set twice. List its values once, as in {name}=1,2.")
+            grid[name] = parse_values(name, text)
+    try:
+        result = sweep(
+            args.task,
+            args.seeds,
+            {name: [value] for name, value in fixed.items()} | grid,
+            out=args.out,
+            workers=args.workers,
+            scheduler=args.scheduler,
+            progress=note,
+        )
+    except KeyboardInterrupt:
+        note("Interrupted. Finished runs are kept; repeat the command to do the rest.")
+        raise
+    figure = Path(result.folder, FIGURE_FILE)
+    if finished := any(own.finished for own in result.census):
+        write_result(result, figure)
+    else:
+        figure.unlink(missing_ok=True)
+    print_result(result, args)
+    note(f"Saved in {result.folder}")
+    return 0 if finished else 1

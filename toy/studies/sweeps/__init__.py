@@ -1,0 +1,1 @@
+"""Many seeds and settings of one task: planned, run anywhere, kept, and counted."""
