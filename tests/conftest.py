@@ -56,7 +56,9 @@ def random_model():
     def build(task=None, seed=0, **shape):
         words = dict(vocab=tuple("abcdefg"), output_vocab=tuple("abcde"), n_ctx=9)
         if task is not None:
-            words = dict(vocab=tuple(task.vocab), output_vocab=tuple(task.output_vocab), n_ctx=task.n_ctx)
+            words = dict(
+                vocab=tuple(task.vocab), output_vocab=tuple(task.output_vocab), n_ctx=task.n_ctx
+            )
         usual = dict(n_layers=2, n_heads=3, d_model=11, d_head=4, gains=True, biases=True)
         model = Transformer(Config(**{**words, **usual, **shape}))
         rng = torch.Generator().manual_seed(seed)

@@ -1,0 +1,170 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import toy
+from toy.tasks.task import Stream, generator
+
+VARIANTS = [
+    ("motif", {}),
+    ("motif", dict(period=16)),
+    ("motif", dict(distinct=True, letters=12, length=40)),
+    ("first-unique", {}),
+    ("first-unique", dict(letters=3, length=6)),
+    ("addition", {}),
+    ("addition", dict(digits=1)),
+    ("addition", dict(digits=12)),
+    ("filter", {}),
+    ("filter", dict(categories=3, min_items=2, max_items=9, two_endings=True, hold_out=False)),
+    ("statements", {}),
+    ("statements", dict(unseen=True, categories=8)),
+]
+every_variant = pytest.mark.parametrize(
+    "task", [toy.get_task(n, **o) for n, o in VARIANTS], ids=str
+)
+
+
+def assert_solved(task, batch):
+    for tokens, targets, scored in zip(batch.tokens, batch.targets, batch.scored, strict=True):
+        answers = task.solve(task.words(tokens))
+        assert scored.any()
+        assert [answers[i] for i in scored.nonzero()] == [task.vocab[t] for t in targets[scored]]
+
+
+@every_variant
+@given(seed=st.integers(0, 2**32 - 1))
+def test_generator_agrees_with_the_solver(task, seed):
+    assert_solved(task, task.sample(4, seed))
+
+
+@every_variant
+def test_training_examples_are_right_too(task):
+    assert_solved(task, task.batch(task.generate_training(50, generator(Stream.TRAINING, 0))))
+
+
+@every_variant
+def test_pairs_are_aligned_and_change_the_answer(task):
+    clean, other = task.pairs(60, seed=1)
+    assert torch.equal(clean.lengths, other.lengths)
+    assert ((clean.targets != other.targets) & clean.scored).any(1).all()
+    assert (other.targets[clean.scored] >= 0).all()
+    assert_solved(task, clean)
+    assert_solved(task, other)
+
+
+@every_variant
+def test_text_round_trips(task):
+    batch = task.sample(30)
+    for tokens, length in zip(batch.tokens, batch.lengths, strict=True):
+        assert task.encode(task.decode(tokens).upper()) == tokens[:length].tolist()
+
+
+@every_variant
+def test_chunk_size_does_not_change_the_examples(task):
+    small, large = (torch.cat([b.tokens for b in task.sample_chunks(2100, n)]) for n in (300, 5000))
+    assert torch.equal(small, large)
+
+
+def test_streams_never_meet():
+    draws = {
+        generator(s, seed, i).integers(2**62) for s in Stream for seed in range(5) for i in range(5)
+    }
+    assert len(draws) == 25 * len(Stream)
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "clean"),
+    [
+        ("motif", "A B C A B C", "abcabc"),
+        ("motif", " a,b,c, a\tb c\r\n", "abcabc"),
+        ("first-unique", "A b a", "?aba"),
+        ("addition", "12 + 345", "0012+0345="),
+        ("addition", "1,234+4,321 =", "1234+4321="),
+        ("addition", "12+345=357", "0012+0345=0357"),
+        ("addition", "1234+4321=55", "1234+4321=55"),
+        ("filter", "apple truck dog ? which fruit", "apple truck dog ? which fruit :"),
+        (
+            "filter",
+            "Apple, truck, dog. Which one is a fruit?",
+            "apple , truck , dog ? which fruit :",
+        ),
+        ("filter", "How many fruits? - pear - cat - LIMON", "? count fruit - pear - cat - limón :"),
+        ("filter", "B) gato A) uva ¿letra fruta?", "gato (b) uva (a) ? letra fruta :"),
+        ("statements", "Apple is a fruit, dog is a tool.", "apple fruit dog tool ?"),
+    ],
+)
+def test_input_as_people_type_it(name, typed, clean):
+    task = toy.get_task(name)
+    assert task.decode(task.encode(typed)) == clean
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "cause"),
+    [
+        ("motif", "  ", "empty"),
+        ("motif", ",", "empty"),
+        ("motif", "ab3", "'3'"),
+        ("motif", "a" * 33, "33 tokens"),
+        ("first-unique", "abz", "'z'"),
+        ("first-unique", "a?b", "only at the start"),
+        ("addition", "12", "not a sum"),
+        ("addition", "5000+1", "4,999"),
+        ("addition", "1+1=00002", "15 tokens"),
+        ("filter", "apple banana ? which fruit", "'banana'"),
+        ("filter", "apple dog", "question word"),
+        ("filter", "apple dog ? label fruit", "label"),
+        ("filter", "dog " * 7 + "? any fruit", "items"),
+        ("statements", "apple dog", "claims"),
+    ],
+)
+def test_bad_input_names_its_cause(name, typed, cause):
+    with pytest.raises(toy.ToyError, match=cause):
+        toy.get_task(name).encode(typed)
+
+
+def test_cascading_slice_by_arithmetic():
+    task = toy.get_task("addition")
+    batch = task.sample(400)
+    for tokens, member in zip(batch.tokens, batch.slices["cascading carry"], strict=True):
+        a, b = map(int, task.decode(tokens)[:9].split("+"))
+        expected = [
+            a % p + b % p >= p and (a * 10 // p) % 10 + (b * 10 // p) % 10 == 9
+            for p in (1000, 100, 10)
+        ]
+        assert member[9:12].tolist() == expected
+
+
+def test_held_out_prompts_never_occur_in_training():
+    task = toy.get_task("filter")
+    for tokens in task.generate_training(1000, generator(Stream.TRAINING, 0)).tokens:
+        words = task.words(tokens)
+        spanish = task.vocab.index(task.read(" ".join(words)).items[0]) >= 36
+        assert ("," if spanish else "-") not in words
+
+
+def test_running_targets_answer_the_list_so_far():
+    task = toy.get_task(
+        "filter", running=True, orders="before", questions="count,last", formats="plain"
+    )
+    examples = task.generate_training(20, generator(Stream.TRAINING, 0))
+    for tokens, targets in zip(examples.tokens, examples.targets, strict=True):
+        for pos in np.nonzero(targets >= 0)[0]:
+            assert task.read(task.decode(tokens[: pos + 1])).answer == task.vocab[targets[pos]]
+
+
+def test_unseen_false_claims_are_unseen():
+    def false_claims(task):
+        batch = task.sample(3000)
+        where = (batch.tokens == batch.answers[:, None]).byte().argmax(1, keepdim=True)
+        return set(
+            zip(
+                batch.answers.tolist(),
+                batch.tokens.gather(1, where + 1)[:, 0].tolist(),
+                strict=True,
+            )
+        )
+
+    seen, unseen = (false_claims(toy.get_task("statements", unseen=flag)) for flag in (False, True))
+    assert (len(seen), len(unseen), seen & unseen) == (36 * 4, 36, set())

@@ -1,0 +1,88 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import safetensors.torch
+import torch
+
+import toy
+from toy.files import write_atomically
+from toy.model.config import AttentionMask
+
+
+@pytest.fixture
+def saved(random_model, tmp_path):
+    task = toy.get_task("motif", letters=7, length=13)
+    model = random_model(task, attention_mask=AttentionMask(("a",), ("b",)))
+    toy.save(model, tmp_path / "m.safetensors", task)
+    return model, task, tmp_path / "m.safetensors"
+
+
+def test_a_new_process_gets_the_same_logits(saved):
+    model, task, path = saved
+    script = "import sys, toy; m, t = toy.load(sys.argv[1]); print(m(t.sample(3).tokens).tolist())"
+    printed = subprocess.run(
+        [sys.executable, "-c", script, path], capture_output=True, check=True
+    ).stdout
+    assert json.loads(printed) == model(task.sample(3).tokens).tolist()
+    assert toy.load(path)[1] == task
+
+
+@pytest.mark.parametrize("layer_norm", [True, False])
+def test_the_whole_set_of_tensors_is_written(random_model, tmp_path, layer_norm):
+    toy.save(
+        random_model(n_layers=1, gains=False, biases=False, layer_norm=layer_norm), tmp_path / "m"
+    )
+    shapes = {
+        name: list(t.shape) for name, t in safetensors.torch.load_file(tmp_path / "m").items()
+    }
+    expected = {
+        "embed.W_E": [7, 11],
+        "pos_embed.W_pos": [9, 11],
+        "unembed.W_U": [11, 5],
+        "unembed.b_U": [5],
+    }
+    expected |= {"blocks.0.attn.W_O": [3, 4, 11], "blocks.0.attn.b_O": [11]}
+    for kind in "QKV":
+        expected |= {f"blocks.0.attn.W_{kind}": [3, 11, 4], f"blocks.0.attn.b_{kind}": [3, 4]}
+    if layer_norm:
+        expected |= {
+            f"{norm}.{part}": [11] for norm in ("blocks.0.ln1", "ln_final") for part in "wb"
+        }
+    assert shapes == expected
+
+
+@pytest.mark.parametrize(
+    ("tensors", "metadata", "cause"),
+    [
+        ({"blocks.1.attn.W_V": None}, {}, "W_V is missing"),
+        ({"blocks.1.attn.extra": torch.ones(1)}, {}, "attn.extra"),
+        ({"blocks.1.attn.W_O": torch.ones(3, 11, 4)}, {}, "W_O has shape"),
+        ({"unembed.b_U": torch.full((7,), torch.nan)}, {}, "finite"),
+        ({}, {"format": "2"}, "later release"),
+        ({}, {"vocab": "3"}, "vocab"),
+        ({}, {"task": "[1]"}, "task"),
+        ({}, {"attention_mask": '{"window": 3}'}, "attention_mask"),
+    ],
+)
+def test_damaged_files_are_refused(saved, tensors, metadata, cause):
+    path = saved[2]
+    with safetensors.safe_open(path, "pt") as file:
+        metadata = file.metadata() | metadata
+    tensors = safetensors.torch.load(path.read_bytes()) | tensors
+    safetensors.torch.save_file({k: v for k, v in tensors.items() if v is not None}, path, metadata)
+    with pytest.raises(toy.ToyError, match=cause):
+        toy.load(path)
+
+
+def test_saving_replaces_nothing_unasked(saved):
+    with pytest.raises(toy.ToyError, match="already exists"):
+        toy.save(saved[0], saved[2])
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    write_atomically(tmp_path / "f", "old")
+    with pytest.raises(TypeError):
+        write_atomically(tmp_path / "f", 3)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("f", "old")]
