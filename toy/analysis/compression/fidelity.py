@@ -10,6 +10,7 @@ from torch import Tensor
 from toy.analysis.compression.bases import Bases, Ranks, narrowed
 from toy.analysis.data import Data
 from toy.analysis.statistics import Ratio
+from toy.errors import ToyError
 from toy.intervene.edits import edit
 from toy.intervene.rerun import Rerun, log_probabilities
 from toy.model.trace import Site, Trace
@@ -86,8 +87,8 @@ class Trial(Rerun):
         return self.example.bincount(values), self.example.bincount()
 
 
-def trials(data: Data, bases: Bases) -> Iterator[Trial]:
-    return (Trial(data.model, batch, bases) for batch in data.chunks() if batch.scored.any())
+def trials(data: Data, bases: Bases, size: int | None = None) -> Iterator[Trial]:
+    return (Trial(data.model, batch, bases) for batch in data.chunks(size) if batch.scored.any())
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,8 @@ def measure(data: Data, bases: Bases, plans: Sequence[Ranks]) -> list[Score]:
             scores = trial.scores(ranks)
             total += scores.sum(1)
             ratio.add(*trial.by_example(scores[0]))
+    if not count:
+        raise ToyError("None of these examples has a scored position. Raise --examples.")
     return [
         Score(fidelity, accuracy, kl, (max(0.0, ratio.interval[0]), min(1.0, ratio.interval[1])))
         for (fidelity, accuracy, kl), ratio in zip((totals / count).tolist(), ratios, strict=True)

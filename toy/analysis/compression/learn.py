@@ -5,13 +5,15 @@ every plan and the last under few, so one basis is learned for all ranks, in ord
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from toy.analysis.compression.bases import Bases, Basis, Ranks
-from toy.analysis.compression.fidelity import Trial
+from toy.analysis.compression.fidelity import trials
 from toy.analysis.data import Data
 from toy.intervene.edits import edit
 from toy.model.trace import Edit
@@ -52,10 +54,9 @@ def learn(data: Data, bases: Bases, plans: Sequence[Ranks]) -> dict[str, Basis]:
 
     free = torch.eye(dim).to(first.centre).repeat(len(bases), 1, 1).requires_grad_()
     adam, rng = Adam(free.detach(), (0.9, 0.99)), torch.Generator().manual_seed(data.seed)
-    batches = data.require_task().sample_chunks(STEPS * size, size, data.seed, Stream.FITTING)
-    for step, batch in zip(range(STEPS), batches, strict=False):
-        trial = Trial(data.model, batch, bases)
-        ranks = table[torch.randint(len(table), (len(batch),), generator=rng)]
+    fitting = replace(data, examples=STEPS * size, stream=Stream.FITTING)
+    for step, trial in enumerate(islice(trials(fitting, bases, size), STEPS)):
+        ranks = table[torch.randint(len(table), (len(trial.batch),), generator=rng)]
         logits = trial.edited(map(keep_by_example, turned(free).values(), ranks.T))
         (gradient,) = torch.autograd.grad(trial.fidelity(logits).sum(), free)
         free.data += RATE * (1 - step / STEPS) * adam(gradient, step + 1)

@@ -1,0 +1,247 @@
+"""Test four predictions about compressed heads, on motif models of growing context length.
+
+python -m toy.studies.compression_claims [--lengths 16 32 64 128] [--seeds 0 1 2] [--json]
+"""
+
+import argparse
+import json
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from toy.analysis.compression.bases import fit_bases
+from toy.analysis.data import Data
+from toy.analysis.statistics import spearman
+from toy.errors import ToyError, require_range
+from toy.result import Block, Figure, Heading, Lines, Result, Table, percent
+from toy.studies.compression_probe import THRESHOLDS, late_accuracies, needs, reach, spectrum
+from toy.tasks.motif import Motif
+from toy.tasks.task import MAX_SEED
+from toy.training.loop import train
+
+LENGTHS, SEEDS, STEPS = (16, 32, 64, 128), (0, 1, 2), 1200
+# Every option is given, so that the results do not move with the task's default recipe.
+RECIPE: dict[str, Any] = dict(
+    layers=2, heads=2, d_model=64, d_head=32, layer_norm=True, gains=False, biases=False,
+    positions=True, batch=16, optimizer="muon", lr=0.03, weight_decay=0.05,
+    embed_optimizer="adamw", embed_lr=0.02, embed_weight_decay=0.0, beta1=0.8, beta2=0.95,
+    clip=0.0, warmup=20, cooldown=0.6, final_lr=0.0,
+    embed_std=0.3, position_std=0.3, init_scale=1.0, output_scale=0.0,
+)  # fmt: skip
+LEARNED = 0.95  # a run with a lower accuracy is listed, and left out of the tests
+TOKENS = 8192  # of held-out examples, for each measurement
+PARTS = {"out": "output", "qk": "query-key", "resid": "residual stream"}
+
+
+@dataclass(frozen=True)
+class Measures:
+    spectrum: dict[str, dict[str, float]]  # by part
+    reach: dict[str, float]  # by head
+    alone: dict[str, dict[float, float]]  # by head and threshold, the rank needed
+    halves: dict[str, dict[float, float]]  # the same for the "near" and the "far" heads together
+    together: dict[str, dict[float, float]]  # the same for everything together, by part
+    late: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Trained:
+    length: int
+    seed: int
+    accuracy: float
+    measures: Measures | None  # None if the run failed
+
+
+@dataclass(frozen=True)
+class Estimate:
+    claim: str
+    measure: str
+    value: float
+    interval: tuple[float, float]
+    models: int
+    verdict: str
+
+
+def examine(length: int, seed: int, steps: int) -> Trained:
+    # Periods grow with the context, so a longer context has longer dependencies.
+    task = Motif(26, length, min_period=length // 8, max_period=3 * length // 8)
+    run = train(task, seed=seed, steps=steps, **RECIPE)
+    if run.status == "interrupted":
+        raise KeyboardInterrupt
+    accuracy = run.metrics.get("accuracy", math.nan)
+    print(f"length {length}, seed {seed}: accuracy {percent(accuracy)}", file=sys.stderr)
+    if not accuracy >= LEARNED:
+        return Trained(length, seed, accuracy, None)
+    data, heads = Data(run.model, task, TOKENS // length, seed), run.model.config.heads
+    streams = [f"{layer + 1}.resid" for layer in range(RECIPE["layers"])]
+    bases = {p: fit_bases(data, streams if p == "resid" else heads, p, "pca") for p in PARTS}
+    together = {part: needs(data, own, list(own)) for part, own in bases.items()}
+    distance = dict(zip(heads, reach(data).tolist(), strict=True))
+    order, half, out = sorted(heads, key=distance.__getitem__), len(heads) // 2, bases["out"]
+    measures = Measures(
+        spectrum={part: spectrum(data, part) for part in ("out", "qk")},
+        reach=distance,
+        alone={head: needs(data, out, [head]) for head in heads},
+        halves={"near": needs(data, out, order[:half]), "far": needs(data, out, order[half:])},
+        together=together,
+        late=late_accuracies(data, out, math.ceil(together["out"][THRESHOLDS[0]])),
+    )
+    return Trained(length, seed, accuracy, measures)
+
+
+def regress(
+    y: Sequence[float], x: Sequence[float] | None = None
+) -> tuple[float, tuple[float, float]]:
+    """The mean of `y`, or its slope against `x`, with Student's 95% interval."""
+    target = torch.tensor(y, dtype=torch.float64)
+    columns = [[1.0] * len(y), *([] if x is None else [x])]
+    design = torch.tensor(columns, dtype=torch.float64).T
+    if (freedom := len(y) - len(columns)) < 1 or (x is not None and len(set(x)) < 2):
+        return math.nan, (math.nan, math.nan)
+    inverse = (design.T @ design).inverse()
+    fitted = inverse @ design.T @ target
+    error = ((target - design @ fitted).square().sum() / freedom * inverse[-1, -1]).sqrt()
+    # torch has the density of Student's t but no quantile, so the area is added up.
+    t = torch.arange(0.0005, 13, 0.001, dtype=torch.float64)
+    area = torch.distributions.StudentT(freedom).log_prob(t).exp().cumsum(0) * 0.001
+    value, margin = float(fitted[-1]), float(t[area < 0.475][-1] * error)
+    return value, (value - margin, value + margin)
+
+
+def estimate(
+    claim: str,
+    measure: str,
+    y: Sequence[float],
+    x: Sequence[float] | None = None,
+    below: float = math.inf,
+) -> Estimate:
+    """The claim is that the mean, or the slope, lies above 0 and under `below`."""
+    finite = [i for i, value in enumerate(y) if math.isfinite(value)]
+    value, (low, high) = regress([y[i] for i in finite], x and [x[i] for i in finite])
+    verdict = "undecided"
+    if low > 0 and high < below:
+        verdict = "holds"
+    elif high <= 0 or low >= below:
+        verdict = "fails"
+    return Estimate(claim, measure, value, (low, high), len(finite), verdict)
+
+
+def estimates(runs: Sequence[Trained]) -> Iterator[Estimate]:
+    lengths = [run.length for run in runs if run.measures]
+    models = [run.measures for run in runs if run.measures]
+    claim = "The smallest kept singular value predicts the loss"
+    for part, (key, measure) in product(
+        ("out", "qk"),
+        {"pooled": "over heads and ranks", "one rank": "among heads of one rank"}.items(),
+    ):
+        values = [model.spectrum[part][key] for model in models]
+        yield estimate(claim, f"{PARTS[part]}: correlation of 1/σ with loss, {measure}", values)
+    for part in ("out", "qk"):
+        yield estimate(
+            "Control: the dropped singular values predict the loss",
+            f"{PARTS[part]}: correlation of their norm with loss, over heads and ranks",
+            [model.spectrum[part]["dropped"] for model in models],
+        )
+
+    claim = "Long-range heads need more dimensions"
+    for level in THRESHOLDS:
+        values = [model.halves["far"][level] - model.halves["near"][level] for model in models]
+        yield estimate(claim, f"rank of the far half less the near half, at {level}", values)
+    for level in THRESHOLDS:
+        pairs = [[[m.reach[head], m.alone[head][level]] for head in m.reach] for m in models]
+        values = [spearman(*torch.tensor(pair).T.contiguous()) for pair in pairs]
+        yield estimate(claim, f"correlation of a head's reach with its rank, at {level}", values)
+
+    claim = "Compression steadies accuracy late in a long context"
+    tried = sorted({run.length for run in runs})
+    long = [m for m, n in zip(models, lengths, strict=True) if n >= tried[len(tried) // 2]]
+    for key in ("tipping point", "best rank"):
+        values = [100 * (model.late[key] - model.late["whole"]) for model in long]
+        yield estimate(claim, f"points gained in the last quarter, at the {key}", values)
+
+    claim = "The needed dimension grows as L^β, with β below 1"
+    for (part, name), level in product(PARTS.items(), THRESHOLDS):
+        logs = torch.tensor([model.together[part][level] for model in models]).log().tolist()
+        yield estimate(claim, f"{name}: β at {level}", logs, list(map(math.log, lengths)), below=1)
+
+
+@dataclass(repr=False)
+class Claims(Result):
+    recipe: dict[str, Any]
+    runs: list[Trained]
+    estimates: list[Estimate]
+
+    def describe(self) -> list[Block]:
+        learned = [(run.length, run.measures) for run in self.runs if run.measures]
+        rows = [
+            [run.length, run.seed, percent(run.accuracy)]
+            + (
+                [percent(m.late["whole"]), *(m.together[part][THRESHOLDS[0]] for part in PARTS)]
+                if (m := run.measures)
+                else ["failed", *[None] * len(PARTS)]
+            )
+            for run in self.runs
+        ]
+        blocks: list[Block] = [
+            f"{len(learned)} of {len(self.runs)} runs reached {LEARNED:.0%} accuracy and enter the "
+            f"tests. The last columns are the ranks needed for a fidelity of {THRESHOLDS[0]}.",
+            Table(["length", "seed", "accuracy", "last quarter", *PARTS.values()], rows),
+        ]
+        for claim in dict.fromkeys(own.claim for own in self.estimates):
+            rows = [
+                [own.measure, own.value, *own.interval, own.models, own.verdict]
+                for own in self.estimates
+                if own.claim == claim
+            ]
+            columns = ["measure", "value", "95% from", "to", "models", "verdict"]
+            blocks += [Heading(claim), Table(columns, rows)]
+        charts, lengths = [], sorted({length for length, _ in learned})
+        for level in THRESHOLDS:
+            series = {
+                name: (
+                    lengths,
+                    [fmean(m.together[part][level] for n, m in learned if n == x) for x in lengths],
+                )
+                for part, name in PARTS.items()
+            }
+            title = f"Rank needed for a fidelity of {level}, mean over seeds"
+            charts.append(Lines(title, series, "context length", "rank"))
+        return [*blocks, Figure(charts)]
+
+
+def claims(
+    lengths: Sequence[int] = LENGTHS, seeds: Sequence[int] = SEEDS, steps: int = STEPS
+) -> Claims:
+    """Train a model for each length and seed, and test the predictions on those that learned."""
+    for length, seed in product(lengths, seeds):
+        require_range("A length", length, 8, 512)
+        require_range("seed", seed, 0, MAX_SEED)
+    runs = [examine(n, seed, steps) for n in sorted(set(lengths)) for seed in sorted(set(seeds))]
+    return Claims(RECIPE | {"steps": steps}, runs, list(estimates(runs)))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="compression_claims", description=claims.__doc__)
+    parser.add_argument("--lengths", type=int, nargs="+", default=LENGTHS, metavar="L")
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS, metavar="N")
+    parser.add_argument("--steps", type=int, default=STEPS, metavar="N")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    args = parser.parse_args(arguments)
+    try:
+        result = claims(args.lengths, args.seeds, args.steps)
+    except ToyError as error:
+        print(error, file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    print(json.dumps(result.to_dict(), allow_nan=False) if args.json else result)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
