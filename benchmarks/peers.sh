@@ -10,7 +10,7 @@ build() {
     home=.peers/$1
     cmp -s benchmarks/peers.sh "$home/built-by" && return
     "${PYTHON:-python3}" -m venv --clear "$home"
-    pip="$home/bin/pip install --quiet --disable-pip-version-check --no-compile"
+    pip="$home/bin/pip install --quiet --disable-pip-version-check"
     $pip torch==2.13.0 # first, so that nothing below chooses another build
     "install_$1"
     cp benchmarks/peers.sh "$home/built-by"

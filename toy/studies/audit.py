@@ -136,7 +136,7 @@ def audit(
 
 
 def simpler(recipe: Recipe) -> dict[str, Recipe]:
-    """The trained baselines. Those with attention get the full budget, or they might miss a trick."""
+    """The trained baselines. Those with attention get the full budget, or might miss a trick."""
     recipes = {
         "zero_layer": replace(recipe, layers=0, steps=min(recipe.steps, TABLE_STEPS), warmup=20),
         "one_layer": replace(recipe, layers=1),

@@ -114,7 +114,7 @@ class FunctionTask(Task):
             ) from None
 
     def shift(self, text: Ints) -> Examples:
-        """From the equals sign on, each position predicts the next token. The last is never read."""
+        """From the equals sign on, each position predicts the next token."""
         tokens, following = text[:, :-1], text[:, 1:]
         asked = (np.arange(self.n_ctx) >= self.length) & (following != self.pad)
         if self.ending:

@@ -113,7 +113,7 @@ def from_state_dict(state: Mapping[str, Tensor], given: Mapping[str, Any]) -> Tr
     absorb(model, settings)
     usual = {
         "normalization_type": "" if has_gains else "no LayerNorm (if it is folded, give LNPre)",
-        "positional_embedding_type": "positions added to the embedding",
+        "positional_embedding_type": "standard positions (not shortformer or ALiBi)",
         "attention_dir": "causal attention",
         "attn_scale": "" if "use_attn_scale" in given else "scores divided by √d_head",
         "eps": "LayerNorm's eps 1e-5" * model.config.layer_norm,
@@ -154,8 +154,6 @@ def refuse_unmodelled(tensors: Mapping[str, Tensor], settings: Settings) -> None
         found.append(f"{settings.attention_dir} attention")
     if max(settings.attn_scores_soft_cap, settings.output_logits_soft_cap) > 0:
         found.append("soft caps")
-    if not found and "embed.W_E" in tensors and "pos_embed.W_pos" not in tensors:
-        found.append("no pos_embed.W_pos, as with ALiBi positions")
     if found:
         raise unmodelled(" and ".join(dict.fromkeys(found)))
 

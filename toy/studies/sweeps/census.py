@@ -1,4 +1,4 @@
-"""Which circuits appear in how many seeds. Heads are matched by role, since their numbers differ."""
+"""Which circuits appear in how many seeds. Heads are matched by role, not by number."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence

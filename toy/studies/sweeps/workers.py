@@ -116,7 +116,7 @@ def run_locally(jobs: Mapping[str, Job], count: int) -> Outcomes:
 
 
 def run_with(job: Job, sources: Mapping[str, bytes]) -> Outcome:
-    """What a Dask worker does. The task's files arrive with the job, and the model leaves with it."""
+    """What a Dask worker does. The task's files come with the job, so no disk is shared."""
     with tempfile.TemporaryDirectory() as folder:
         for name, content in sources.items():
             write_atomically(Path(folder, name), content)
