@@ -1,18 +1,25 @@
 """The page's text: its heading, the findings, and how to make the model again."""
 
+import re
 import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
+from pathlib import Path
 from typing import Any
 
 from toy.errors import printable
 from toy.model.transformer import Transformer
-from toy.result import Attention, Block, Chart, Heading, Table, plain
+from toy.result import Attention, Block, Chart, Heading, Heatmap, Table, plain
 from toy.show.notebook import table_html
 from toy.tasks import TASKS
+from toy.tasks.own import PREFIX
 from toy.tasks.task import Task
 from toy.training.recipe import plan
+
+COMMAND = re.compile(r"`([a-z][a-z0-9 -]{4,})`")  # as the findings quote one
+TEXT_WIDTH = 710  # pixels; a figure that needs more spreads into the margins
 
 
 @dataclass
@@ -26,21 +33,32 @@ class Article:
 
     def block(self, block: Block) -> str:
         if isinstance(block, str):
-            return f"<p>{text(block)}</p>"
+            return "<p>" + COMMAND.sub(r"<code>\1</code>", text(block)) + "</p>"
         if isinstance(block, Heading):
             return f"<h2>{text(block.text)}</h2>"
         if isinstance(block, Table):
             return f'<div class="table">{table_html(block)}</div>'
         figure = block.as_figure() if isinstance(block, Attention) else block
         charts = [chart_data(chart) for chart in figure.charts]
-        self.figures.append(dict(charts=charts, columns=figure.columns, compact=figure.compact))
-        wide = ' class="wide"' * (min(figure.columns, len(charts)) > 1)
+        columns, least = min(figure.columns, len(charts)), max(map(least_width, figure.charts))
+        self.figures.append(
+            dict(charts=charts, columns=columns, least=least, compact=figure.compact)
+        )
+        wide = ' class="wide"' * (columns * least > TEXT_WIDTH)
         caption = f"<figcaption>{text(figure.caption)}</figcaption>" * bool(figure.caption)
         return f'<figure{wide}><div data-figure="{len(self.figures) - 1}"></div>{caption}</figure>'
 
 
 def text(value: object) -> str:
     return escape(printable(str(value)))
+
+
+def least_width(chart: Chart) -> int:
+    """The pixels that a chart needs, with the gap to its neighbour."""
+    if not isinstance(chart, Heatmap):
+        return 350
+    labels = 6 * max(map(len, chart.rows), default=0)
+    return min(500, 60 + labels + (44 if chart.numbers else 10) * len(chart.columns))
 
 
 def chart_data(chart: Chart) -> dict[str, Any]:
@@ -90,13 +108,23 @@ def typed(value: object) -> str:
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
-def training_command(task: Mapping[str, Any], recipe: Mapping[str, Any]) -> str:
+def own_name(task: Task | None) -> str:
+    """A user's task as `file.py:Name`, without the folder: the page may be sent to others."""
+    for module in [module for name, module in sys.modules.items() if name.startswith(PREFIX)]:
+        for member, value in vars(module).items():
+            if task is not None and (value is type(task) or type(value) is type(task)):
+                return f"{Path(str(module.__file__)).name}:{member}"
+    return "FILE.py:NAME"
+
+
+def training_command(task: Mapping[str, Any], recipe: Mapping[str, Any], own: str) -> str:
     """The shortest `toy train` command with these options."""
     options = {**task["options"], **recipe}
     seed = ["--seed", str(options.pop("seed", 0))]
+    starts: dict[str, dict[str, Any]]  # the options of each named recipe
     if task.get("own") or task["name"] not in TASKS:
-        # The file is not at hand, and may have recipes of its own, so every option is named.
-        name, starts = "FILE.py:NAME", {"default": {}}
+        # Its file may have recipes of its own, and may change, so every option is named.
+        name, starts = own, {"default": {}}
     else:
         name, starts = task["name"], {}
         for known in dict.fromkeys(["default", *TASKS[name].recipes]):
@@ -110,11 +138,11 @@ def training_command(task: Mapping[str, Any], recipe: Mapping[str, Any]) -> str:
                 words += ["--set", f"{key}={typed(value)}"]
         return words
 
-    return shlex.join(min(map(command, starts), key=len))
+    return shlex.join(min([command(start) for start in starts], key=len))
 
 
-def provenance(model: Transformer) -> str:
-    about, parts = model.about, ["<h2>The recipe</h2>"]
+def provenance(model: Transformer, given: Task | None) -> str:
+    about, parts = plain(model.about), ["<h2>The recipe</h2>"]
     task, recipe = about.get("task"), about.get("recipe")
     if not isinstance(task, dict) or not isinstance(recipe, dict):
         origin = "This model’s file records no recipe, so no command here reproduces it."
@@ -132,9 +160,10 @@ def provenance(model: Transformer) -> str:
         notes.append(f"This file holds step {about['step']} of the run.")
     if about.get("compression"):
         notes.append("It was then compressed, which the command does not repeat.")
+    own = own_name(given if given and given.name == task["name"] else None)
     if task.get("own"):
-        notes.append(f"FILE.py:NAME stands for the file and name of the task “{task['name']}”.")
+        notes.append(f"{own} stands for the author’s task “{task['name']}”.")
     notes.append("This command trains it again:")
     parts.append(f"<p>{text(' '.join(notes))}</p>")
-    parts.append(f'<pre id="command">{text(training_command(task, recipe))}</pre>')
+    parts.append(f'<pre id="command">{text(training_command(task, recipe, own))}</pre>')
     return "\n".join(parts)

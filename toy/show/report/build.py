@@ -72,13 +72,15 @@ def report(
     opening = [*headings, len(story)][1]
     circuit, circuit_html = circuit_section(data, article)
     transplant = live.transplant(data)
+    if task and transplant and input is None:  # open on a prompt that is easy to read
+        with_input = replace(data, input=task.decode(transplant["pairs"][0]["destination"]))
     parts = {
         **heading(model, task),
         "opening": article.write(story[:opening]),
         "transplant": asset("transplant.html") if transplant else "",
         "circuit": circuit_html,
         "findings": article.write(story[opening:]),
-        "recipe": provenance(model),
+        "recipe": provenance(model, task),
         "style": asset("page.css"),
         "script": "\n".join(asset(f"{name}.js") for name in SCRIPTS),
     }
@@ -88,7 +90,7 @@ def report(
         "limit": min(config.n_ctx, MAX_TOKENS),
         "habits": live.habits(data),
         "samples": samples,
-        "opening": samples[0] if input is None else live.typed(with_input),
+        "opening": samples[0] if with_input.input is None else live.typed(with_input),
         "heads": live.head_facts(data),
         "circuit": live.circuit_facts(circuit),
         "transplant": transplant,

@@ -5,6 +5,7 @@ const RAMPS = {
   negative: [[247, 249, 251], [246, 188, 150], [214, 96, 45], [127, 39, 4]],
 };
 const seriesColour = (index) => DATA.palette[index % DATA.palette.length];
+const isDashed = (index) => index >= DATA.palette.length;
 
 /** The colour of a value from -1 to 1. */
 function shade(value) {
@@ -13,12 +14,14 @@ function shade(value) {
   return ramp[low].map((channel, i) => Math.round(channel + (at - low) * (ramp[low + 1][i] - channel)));
 }
 
+const PIXELS = new Uint32Array(Uint8Array.from(range(511).flatMap((i) => [...shade(i / 255 - 1), 255])).buffer);
+
 /** One pixel for each value of a flat matrix. */
 function paint(canvas, values, width, limit = 1) {
   Object.assign(canvas, { width, height: values.length / width });
-  const image = new ImageData(width, canvas.height);
+  const image = new ImageData(width, canvas.height), pixels = new Uint32Array(image.data.buffer);
   values.forEach((value, i) => {
-    if (value !== null) image.data.set([...shade(value / limit), 255], 4 * i);
+    if (value !== null) pixels[i] = PIXELS[Math.round(255 + 255 * clamp(value / limit, -1, 1))];
   });
   canvas.getContext("2d").putImageData(image, 0, 0);
   return canvas;
@@ -26,13 +29,12 @@ function paint(canvas, values, width, limit = 1) {
 
 const label = (x, y, text, anchor = "middle", more = {}) =>
   svg("text", { x, y, "text-anchor": anchor, "dominant-baseline": "central", ...more }, text);
-const upright = (x, y, text, anchor, more = {}) =>
-  label(0, 0, text, anchor, { transform: `translate(${x} ${y}) rotate(-90)`, ...more });
+const upright = (x, y, text, anchor) => label(0, 0, text, anchor, { transform: `translate(${x} ${y}) rotate(-90)` });
 const drawing = (chart, width, height, ...children) =>
   svg("svg", { width, height, role: "img", "aria-label": chart.title }, children);
 
 function legend(names, colour = seriesColour) {
-  const entry = (name, i) => name && html("span", {}, html("i", { style: `background:${colour(i)}` }), name);
+  const entry = (name, i) => name && html("span", {}, html("i", { style: `border-top:3px ${isDashed(i) ? "dotted" : "solid"} ${colour(i)}` }), name);
   return names.some(Boolean) && html("div", { class: "legend" }, names.map(entry));
 }
 
@@ -51,7 +53,7 @@ function shorten(text, room) {
 function heatmap(chart, width, sharesScale) {
   const values = chart.values.flat(), n = chart.columns.length, m = chart.rows.length;
   const limit = chart.limit || largest(values.map(Math.abs)) || 1;
-  const rows = chart.rows.map((text) => shorten(visible(text || "\u2009"), 0.4 * width));
+  const rows = chart.rows.map((text) => shorten(text && visible(text), 0.4 * width));
   const columns = chart.columns.map((text) => shorten(visible(text), 130));
   const widest = (texts) => largest(texts.map((text) => textWidth(text)));
   const left = widest(rows) + (chart.ylabel ? 24 : 8);
@@ -72,7 +74,7 @@ function heatmap(chart, width, sharesScale) {
   const box = { x: left, width: n * across, height: bottom };
   const number = (value, i) =>
     value !== null && label(left + ((i % n) + 0.5) * across, (Math.floor(i / n) + 0.5) * down, fixed(value), "middle", {
-      class: Math.abs(value) > 0.66 * limit ? "light" : "dark", style: across < 32 ? "font-size:9px" : undefined,
+      class: Math.abs(value) > 0.62 * limit ? "light" : "dark", style: across < 32 ? "font-size:9px" : undefined,
     });
   const numbered = chart.numbers && across >= 23;
   return [
@@ -85,8 +87,8 @@ function heatmap(chart, width, sharesScale) {
         const x = left + (j + 0.5) * across;
         return turned ? upright(x, bottom + 5, columns[j], "end") : label(x, bottom + 10, columns[j]);
       }),
-      label(left + (n * across) / 2, height - 7, chart.xlabel, "middle", { class: "axis" }),
-      upright(6, bottom / 2, chart.ylabel, "middle", { class: "axis" })),
+      label(left + (n * across) / 2, height - 7, chart.xlabel),
+      upright(6, bottom / 2, chart.ylabel)),
     !numbered && !sharesScale && colourScale(limit, chart.signed),
   ];
 }
@@ -98,7 +100,7 @@ function axis(values, from, to, logarithmic) {
   const [least, most] = warped.length ? [-largest(warped.map((value) => -value)), largest(warped)] : [0, 1];
   const margin = 0.05 * (most - least || 1), low = least - margin, high = most + margin;
   const place = (value) => from + ((warp(value) - low) / (high - low)) * (to - from);
-  const rough = (high - low) / clamp(Math.abs(to - from) / 50, 3, 8), unit = 10 ** Math.floor(Math.log10(rough));
+  const rough = (high - low) / clamp(Math.abs(to - from) / 36, 4, 9), unit = 10 ** Math.floor(Math.log10(rough));
   const step = unit * [1, 2, 5, 10].find((factor) => factor * unit >= rough);
   const multiples = (size) => range(Math.ceil((high - low) / size) + 2).map((i) => (Math.floor(low / size) + i) * size);
   const ticks = logarithmic
@@ -118,7 +120,7 @@ function lines(chart, width) {
   const tick = (value) => value.toLocaleString("en", { maximumSignificantDigits: 6 }).replace("-", "−");
   const curve = (own, i) => {
     const pixels = own.map((p) => [x(p[0]), y(p[1])]).filter((p) => p.every(Number.isFinite));
-    const dashes = ["", "6 3", "2 3"][Math.floor(i / 3) % 3];
+    const dashes = isDashed(i) ? "6 3" : undefined;
     return svg("g", { color: seriesColour(i) }, svg("title", {}, chart.series[i][0]),
       chart.joined && svg("polyline", { points: pixels.join(" "), class: "curve", "stroke-dasharray": dashes }),
       (!chart.joined || own.length < 20) && pixels.map(([cx, cy]) => svg("circle", { cx, cy, r: 2.6, fill: "currentColor" })));
@@ -127,7 +129,7 @@ function lines(chart, width) {
     const side = x(px) + textWidth(name) + 12 > width ? -1 : 1;
     return [
       svg("circle", { cx: x(px), cy: y(py), r: 5, class: "ring" }),
-      label(x(px) + 7 * side, y(py) + 12, name, side > 0 ? "start" : "end", { class: "dark" }),
+      label(x(px) + 7 * side, y(py) + 12, name, side > 0 ? "start" : "end", { class: "dark halo" }),
     ];
   };
   return [
@@ -139,8 +141,8 @@ function lines(chart, width) {
       ]),
       chart.levels.map(([name, level]) => [rule(level, "level"), label(right, y(level) - 8, name, "end")]),
       series.map(curve), chart.marks.map(mark),
-      label((left + right) / 2, height - 8, chart.xlabel, "middle", { class: "axis" }),
-      upright(6, bottom / 2, chart.ylabel, "middle", { class: "axis" })),
+      label((left + right) / 2, height - 8, chart.xlabel),
+      upright(6, bottom / 2, chart.ylabel)),
     legend(chart.series.map(([name]) => name)),
   ];
 }
@@ -163,14 +165,14 @@ function bars(chart) {
         html("div", { class: "name" }, name),
         html("div", {}, chart.series.map(([, own], index) => bar(own[i], index, !index && chart.intervals?.[i]))),
       ])),
-    chart.xlabel && html("div", { class: "legend axis" }, chart.xlabel),
+    chart.xlabel && html("div", { class: "legend" }, chart.xlabel),
     several && legend(chart.series.map(([name]) => name)),
   ];
 }
 
-function drawFigure(element, { charts, columns, compact }) {
-  const gap = compact ? 12 : 32, room = element.clientWidth + gap;
-  const across = clamp(Math.floor(room / (compact ? 160 : 340)), 1, Math.min(columns, charts.length));
+function drawFigure(element, { charts, columns, least, compact }) {
+  const gap = compact ? 12 : 32, room = widthOf(element) + gap;
+  const across = clamp(Math.floor(room / least), 1, columns);
   const width = Math.floor(room / across - gap), shared = compact && charts.every((chart) => chart.limit);
   const kinds = { Heatmap: heatmap, Lines: lines, Bars: bars, Graph: (chart) => circuitGraph(chart, width) };
   const panel = (chart) => html("div", { class: "chart" }, html("h4", {}, chart.title), kinds[chart.kind](chart, width, shared));

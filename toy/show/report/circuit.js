@@ -38,7 +38,8 @@ function route([source, target], { nodes, rows }, lanes) {
     points.push([x, y + height / 2], [x, y - height / 2]);
   }
   const start = from.end ? (points[0]?.[0] ?? aim) : from.x, stop = to.end ? (points.at(-1)?.[0] ?? aim) : aim;
-  return [[start, from.y - from.height / 2], ...points, [stop, to.y + to.height / 2]];
+  // A path that is exactly vertical has no width, and tools that go by its box cannot find it.
+  return [[start + 0.1, from.y - from.height / 2], ...points, [stop, to.y + to.height / 2]];
 }
 
 function smooth(points) {
@@ -97,7 +98,7 @@ class CircuitView {
   };
 
   draw() {
-    const { chosen, choose } = this, graph = DATA.circuit, width = $("graph").clientWidth;
+    const { chosen, choose } = this, graph = DATA.circuit, width = widthOf($("graph"));
     redraw($("graph"), circuitGraph(graph, width, { chosen, choose, off: this.lab.settings.off }));
     const edge = graph.edges.find((own) => edgeName(own) === chosen);
     redraw($("evidence"), edge ? this.aboutEdge(edge) : chosen ? this.aboutNode(chosen) : [

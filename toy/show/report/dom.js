@@ -26,6 +26,14 @@ function redraw(parent, ...children) {
   if (focused) $(focused)?.focus({ preventScroll: true });
 }
 
+// Asking for a width lays the whole page out, so each is asked once until the window changes.
+const widths = new Map();
+
+function widthOf(element) {
+  if (!widths.has(element)) widths.set(element, element.clientWidth);
+  return widths.get(element);
+}
+
 const ruler = document.createElement("canvas").getContext("2d");
 const FONTS = Object.fromEntries(
   ["sans", "mono"].map((name) => [name, getComputedStyle(document.body).getPropertyValue(`--${name}`)]),

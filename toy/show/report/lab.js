@@ -1,7 +1,7 @@
 // The live model: an input, a chosen position, and the settings that edit the model.
 
 const HEADS = Object.keys(DATA.heads);
-const SLICE_MS = 10; // the longest that scoring the samples holds the page up
+const SLICE_MS = 8; // the longest that scoring the samples holds the page up
 const PATHS_SHOWN = 7;
 const reader = new Reader(DATA.config.vocab, DATA.pad, DATA.limit, DATA.habits);
 const outputWord = (id) => DATA.config.output_vocab[id];
@@ -185,7 +185,7 @@ class Lab {
       }
     }
     redraw($("accuracy"), html("b", {}, percent(sum(hits) / asked)),
-      html("span", {}, `right: ${sum(hits)} of ${asked} answers in ${hits.length} samples`));
+      html("span", {}, `accuracy: ${sum(hits)} of ${asked} answers in ${hits.length} samples`));
     $("accuracy").ariaBusy = false;
   }
 

@@ -21,7 +21,7 @@ from toy.training.run import snapshots_of
 
 MAX_SAMPLES = 64
 SAMPLE_WORK = 10**8  # multiplications to score the samples, which the page does at every change
-PAIRS = 12
+PAIRS = 32
 PLACES_SHOWN = 4
 
 
@@ -115,7 +115,10 @@ def transplant(data: Data) -> dict[str, Any] | None:
         [row["tokens"] for row in rows(task.batch(task.write_out(prompts)), False)]
         for prompts in (trials.source, trials.destination)
     )
-    pairs = zip(sources, destinations, trials.target.tolist(), strict=True)
+    pairs = list(zip(sources, destinations, trials.target.tolist(), strict=True))
+    # The easiest to read come first: those with the most English.
+    foreign = sum(p.language + p.question_language for p in (trials.source, trials.destination))
+    pairs = [pairs[index] for index in np.argsort(foreign, kind="stable")]
     return {
         "heads": locate(model, task, seed=data.seed).heads,
         "pairs": [dict(source=s, destination=d, expected=e) for s, d, e in pairs],

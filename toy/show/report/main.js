@@ -10,11 +10,10 @@ function drawFigures() {
 }
 drawFigures();
 
-let drawnWidth = $("strip").clientWidth;
 new ResizeObserver(() => {
-  if (drawnWidth === $("strip").clientWidth) return;
-  drawnWidth = $("strip").clientWidth;
+  if (widthOf($("strip")) === $("strip").clientWidth) return;
   requestAnimationFrame(() => {
+    widths.clear();
     for (const view of [lab, ...lab.views]) view.draw();
     drawFigures();
   });

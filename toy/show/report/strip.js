@@ -3,26 +3,26 @@
 
 function drawStrip(element, { trace, position, answers, select }) {
   const { vocab, output_vocab } = DATA.config, { tokens } = trace, marked = answers.some((answer) => answer >= 0);
-  const wide = element.clientWidth > 700, margin = wide ? 128 : 56, room = element.clientWidth - margin;
+  const wide = widthOf(element) > 700, margin = wide ? 128 : 50, room = widthOf(element) - margin;
 
   // Widths do not depend on the predictions, or the controls below would move while in use.
   const needs = (text) => clamp(Math.ceil(textWidth(visible(text), 13, "mono")) + 8, 25, 110);
   const roomiest = needs(output_vocab.reduce((a, b) => (b.length > a.length ? b : a)));
-  const widths = tokens.map((id, pos) =>
+  const sizes = tokens.map((id, pos) =>
     Math.max(needs(vocab[id]), answers[pos] >= 0 || pos === tokens.length - 1 ? roomiest : Math.min(roomiest, 46)));
   const staves = [[]];
   for (const pos of tokens.keys()) {
-    if (staves.at(-1).length && sum([...staves.at(-1), pos].map((own) => widths[own])) > room) staves.push([]);
+    if (staves.at(-1).length && sum([...staves.at(-1), pos].map((own) => sizes[own])) > room) staves.push([]);
     staves.at(-1).push(pos);
   }
-  const stretch = Math.min(2, room / largest(staves.map((stave) => sum(stave.map((pos) => widths[pos])))));
+  const stretch = Math.min(2, room / largest(staves.map((stave) => sum(stave.map((pos) => sizes[pos])))));
 
   const cell = (kind, ...children) => html("span", { class: kind }, children);
   const isOff = (head) => trace.edits.off.includes(head);
   const attention = (head, pos) => {
     const share = trace.patterns[head][position * tokens.length + pos];
     return html("span", {
-      class: `cell${share > 0.66 ? " light" : ""}${isOff(head) ? " off" : ""}`, "data-head": head,
+      class: `cell${share > 0.62 ? " light" : ""}${isOff(head) ? " off" : ""}`, "data-head": head,
       style: pos <= position ? `background:rgb(${shade(share)})` : undefined,
       title: `head ${head}: ${percent(share)}`,
     }, share >= 0.05 && brief(share));
@@ -32,7 +32,7 @@ function drawStrip(element, { trace, position, answers, select }) {
     const word = visible(vocab[tokens[pos]]), verdict = answers[pos] < 0 ? "" : answers[pos] === best ? "right" : "wrong";
     const summary = `position ${pos}: ${word}, predicts ${guess} at ${percent(shares[best])} ${verdict}`;
     return html("button", {
-      id: `position-${pos}`, class: `column ${verdict || (marked ? "unscored" : "")}`, style: `width:${widths[pos] * stretch}px`,
+      id: `position-${pos}`, class: `column ${verdict || (marked ? "unscored" : "")}`, style: `width:${sizes[pos] * stretch}px`,
       tabindex: pos === position ? 0 : -1, "aria-pressed": pos === position, "aria-label": summary, title: summary,
       onclick: () => select(pos),
     },

@@ -65,7 +65,7 @@ class Reader {
       tokens.unshift(fixed[0]);
       notes.push(`Added the opening ${quoted(fixed[0])}.`);
     }
-    if (closing !== null && tokens.at(-1) !== closing && tokens.length < this.limit) {
+    if (closing !== null && !tokens.includes(closing) && tokens.length < this.limit) {
       tokens.push(closing);
       notes.push(`Added the closing ${quoted(closing)}.`);
     }
