@@ -176,6 +176,8 @@ class Compression(Result):
         }
         charts = []
         for name, profile in profiles.items():
+            if charts and len(profile.bins) == 1:
+                continue  # one distance makes no curve; the table has it
             common = profile.counts >= min(RARE, int(profile.counts.max()))
             series = {
                 f"rank {drift.ranks[row]}": (profile.bins[common], profile.fidelity[row, common])
