@@ -174,7 +174,7 @@ class Compression(Result):
             for name, profile in profiles.items()
             for span, means in halves(profile).items()
         }
-        charts = []
+        charts: list[Lines] = []
         for name, profile in profiles.items():
             if charts and len(profile.bins) == 1:
                 continue  # one distance makes no curve; the table has it
