@@ -51,9 +51,8 @@ def test_every_general_analysis_works_and_only_naming_the_file_runs_it(cli):
     )
     assert trained.json["metrics"]["accuracy"] > 0.8
     assert "--task my.py:Sorting" in trained.err
-    for analysis in (
-        ["findings", "accuracy", "heads", "ablate", "paths", "ov", "patch", "effects", "lens", "edges", "circuit", "formation"]
-    ):
+    general = "findings accuracy heads ablate paths ov patch effects lens edges circuit formation"
+    for analysis in general.split():
         assert cli(
             "analyze", "run", analysis, "--task", "my.py:sorting", "--examples", 32, "--json"
         ).json

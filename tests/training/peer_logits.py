@@ -60,7 +60,7 @@ VARIANTS = {
 
 
 def write(folder):
-    """State dicts of HookedTransformers with random weights, gains and biases, with their logits."""
+    """State dicts of HookedTransformers with random weights, gains and biases, and logits."""
     from transformer_lens import HookedTransformer, HookedTransformerConfig
 
     shape = dict(n_layers=2, n_heads=3, d_model=11, d_head=4, n_ctx=9, d_vocab=13, attn_only=True)

@@ -1,4 +1,4 @@
-"""Our logits against those of TransformerLens itself, in the environments of benchmarks/peers.sh."""
+"""Our logits against TransformerLens's own, in the environments of benchmarks/peers.sh."""
 
 import os
 import shutil

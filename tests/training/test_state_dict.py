@@ -168,6 +168,15 @@ def test_an_export_opens_again_with_nothing_assumed(name, cli):
     assert cli("export", name, "model.pt").refused("already exists")
 
 
+def test_an_opened_model_can_be_kept_as_a_checkpoint(cli):
+    model, task = toy.load("motif")
+    torch.save(state_of(model), "model.pt")
+    toy.save(toy.load("model.pt")[0], "kept.safetensors", task)
+    result = cli("analyze", "kept.safetensors", "predict", "--input", "abcab", "--json")
+    assert result.json == cli("analyze", "motif", "predict", "--input", "abcab", "--json").json
+    assert not result.err
+
+
 def test_a_masked_model_is_not_exported(random_model, cli):
     model = random_model()
     model.config = replace(model.config, attention_mask=AttentionMask(("a",), ("b",)))

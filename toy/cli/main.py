@@ -58,7 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         from toy.tasks.own import blame
 
-        if (cause := blame(error)) is None:
+        if (place := blame(error)) is None:
             raise
-        print(f"toy: {printable(cause)}. Correct the task.", file=sys.stderr)
+        print(f"toy: {printable(place)}. Correct the task.", file=sys.stderr)
         return 2

@@ -187,8 +187,8 @@ def rules(task: Task, examples: int, seed: int) -> dict[str, Score]:
 
     (chance, answer), (copy, offset) = best_rule(constant_hits), best_rule(copy_hits)
     return {
-        "chance": Score.of(chance, f"always the commonest answer, {task.output_vocab[answer]!r}"),
-        "fixed_offset": Score.of(copy, f"copies the token {offset} back"),
+        "chance": Score.of(chance, f"the commonest answer, overall {task.output_vocab[answer]!r}"),
+        "fixed_offset": Score.of(copy, f"copies a token, overall the one {offset} back"),
     }
 
 

@@ -19,7 +19,7 @@ from toy.model.transformer import Transformer
 from toy.options import build, names
 from toy.result import plain
 from toy.tasks import TASKS, checked, task_class
-from toy.tasks.task import Task
+from toy.tasks.task import Task, numbered
 from toy.training.state_dict import Assumption, Settings, from_state_dict, is_torch_file, read_torch
 from toy.training.weights import from_tensors, to_tensors
 
@@ -77,6 +77,7 @@ def save(
         raise ToyError(f"{path} already exists. Choose another path.")
     config = model.config
     metadata = {**model.about, "vocab": config.vocab, "output_vocab": config.output_vocab}
+    metadata.pop("assumed", None)  # a checkpoint leaves nothing to assume
     if task is not None:
         metadata["task"] = describe_task(task)
     if config.attention_mask:
@@ -183,7 +184,7 @@ def load(
         raise ToyError(f"The option {next(iter(options))!r} needs a task by name. Add --task.")
     if task is not None:
         checked(task)
-        if model.about.get("imported") and not stored:
+        if model.about.get("imported") and model.config.vocab == numbered(len(task.vocab)):
             name_tokens(model, task)
         require_fit(model, task)
     return model, task
@@ -191,8 +192,7 @@ def load(
 
 def name_tokens(model: Transformer, task: Task) -> None:
     """Gives the task's words to a model that knows only ids, if their numbers agree."""
-    inputs, outputs = len(model.config.vocab), len(model.config.output_vocab)
-    if inputs == len(task.vocab) and outputs <= len(task.output_vocab):
+    if (outputs := len(model.config.output_vocab)) <= len(task.output_vocab):
         words = tuple(task.output_vocab)[:outputs]
         model.config = replace(model.config, vocab=tuple(task.vocab), output_vocab=words)
 

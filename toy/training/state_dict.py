@@ -171,6 +171,6 @@ def absorb(model: Transformer, settings: Settings) -> None:
     stream = math.sqrt(EPSILON / settings.eps) if model.config.layer_norm else 1.0
     for name, weight in model.named_parameters():
         if name.endswith("_Q"):
-            weight *= math.sqrt(d_head) / settings.divisor(int(name.split(".")[1]), d_head)
+            weight.mul_(math.sqrt(d_head) / settings.divisor(int(name.split(".")[1]), d_head))
         elif name.endswith(("_O", "W_E", "W_pos")):
-            weight *= stream
+            weight.mul_(stream)

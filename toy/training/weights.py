@@ -49,7 +49,7 @@ def from_tensors(tensors: Mapping[str, Tensor], **settings: Any) -> Transformer:
     shape = partial(shape_of, tensors)
     layers = {name.split(".")[1] for name in tensors if name.startswith("blocks.")}
     n_heads, _, d_head = shape("blocks.0.attn.W_Q", 3) if layers else (1, 0, 1)
-    sizes = dict(n_layers=len(layers), n_heads=n_heads, d_head=d_head)
+    sizes: dict[str, Any] = dict(n_layers=len(layers), n_heads=n_heads, d_head=d_head)
     sizes |= dict(n_ctx=shape("pos_embed.W_pos", 2)[0], d_model=shape("embed.W_E", 2)[1])
     layer_norm = any(re.search(r"\bln(1|_final)\.", name) for name in tensors)
     config = Config(**sizes, layer_norm=layer_norm, **settings)

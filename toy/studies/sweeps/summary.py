@@ -100,7 +100,7 @@ class Sweep(Result):
         ]
         columns = list(dict.fromkeys(name for row in table for name in row))
         text = io.StringIO()
-        lines = [columns, *([row.get(name) for name in columns] for row in table)]
+        lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in table)]
         csv.writer(text).writerows([as_cell(value) for value in line] for line in lines)
         return text.getvalue()
 

@@ -145,7 +145,7 @@ def run_on_dask(
     with client:
         if not client.nthreads():
             progress("The scheduler has no workers yet. Waiting for some.")
-        shared = client.submit(dict, list(sources.items()))  # sent once, not with each job
+        shared: Any = client.submit(dict, list(sources.items()))  # sent once, not with each job
         names = {
             client.submit(run_with, job, shared, pure=False): name for name, job in jobs.items()
         }
