@@ -131,6 +131,8 @@ def test_any_model_agrees_with_pytorch_under_every_control(visit, random_model, 
     assert words(page) == list("cdabgab")
     agrees(page, model)
     assert page.locator(".column .mark").count() == 0  # without a task nothing is right or wrong
+    page.set_viewport_size({"width": 320, "height": 600})
+    page.wait_for_function("document.documentElement.scrollWidth <= 320")
 
 
 @pytest.mark.slow

@@ -138,7 +138,8 @@ def training_command(task: Mapping[str, Any], recipe: Mapping[str, Any], own: st
                 words += ["--set", f"{key}={typed(value)}"]
         return words
 
-    return shlex.join(min([command(start) for start in starts], key=len))
+    shortest = min(map(command, starts), key=len)
+    return shlex.join(shortest)
 
 
 def provenance(model: Transformer, given: Task | None) -> str:

@@ -202,7 +202,8 @@ class Lab {
       bars({ labels: shown.map(word), series: [["", shown.map((id) => shares[id])]], percent: true }));
 
     this.paths = this.model.paths(trace, position, answer);
-    const paths = [...this.paths].sort((a, b) => Math.abs(b[1]) - Math.abs(a[1]));
+    const size = ([name, effect]) => (name === "rest" ? -1 : Math.abs(effect));
+    const paths = [...this.paths].sort((a, b) => size(b) - size(a));
     const others = paths.length > PATHS_SHOWN ? paths.splice(PATHS_SHOWN - 1) : [];
     if (others.length) paths.push(["all others", sum(others.map(([, effect]) => effect))]);
     redraw($("paths"),

@@ -57,7 +57,8 @@ class TransplantView {
 
   drawSide(side, { tokens, patterns, logits }) {
     const n = tokens.length, shares = softmax(logits.at(-1)), best = argmax(shares);
-    const attention = range(n).map((key) => sum(this.heads.map((head) => patterns[head][(n - 1) * n + key])) / (this.heads.length || 1));
+    const heads = this.heads.length ? this.heads : HEADS;
+    const attention = range(n).map((key) => sum(heads.map((head) => patterns[head][(n - 1) * n + key])) / heads.length);
     redraw($(`${side}-view`),
       html("p", { class: "answer" }, "Answer ", token(outputWord(best)), ` ${percent(shares[best], 0)}`),
       bars({ labels: tokens.map((id) => token(DATA.config.vocab[id])), series: [["", attention]], percent: true }));
