@@ -70,12 +70,18 @@ def test_an_order_that_the_model_lacks_is_refused():
         asked(toy.get_task("filter", orders="after"), "before")
 
 
-def test_the_induced_model_keeps_its_mask_and_switches():
+def test_one_model_is_lazy_in_one_order_and_eager_in_the_other():
     model, task = toy.load("filter-eager")
-    tokens = torch.tensor(task.encode("? which fruit apple dog bus"))
-    assert model.run(tokens)["0.pattern"][0, :, -1, 2].max() == 0
-    result = strategy(model, task)
+    assert model.config.attention_mask is None
+    result = strategy(model, task, examples=1000)
     before = result.orders["before"]
-    assert before.causality_later_heads.value <= 0.05
+    assert max(before.causality.value, before.causality_later_heads.value) <= 0.05
     assert before.flag_following.value >= 0.9
-    assert [result.verdict(order) for order in ("after", "before")] == ["lazy", "eager (induced)"]
+    assert [result.verdict(order) for order in ("after", "before")] == ["lazy", "eager"]
+
+
+def test_eager_filtering_under_a_mask_is_called_induced():
+    names = "fruit, vehicle, animal"
+    task = toy.get_task("filter", categories=3, languages="en", questions="which", orders="before")
+    run = toy.train(task, mask_queries=":", mask_keys=names, heads=2, batch=32, steps=250)
+    assert strategy(run.model, run.task).verdict("before") == "eager (induced)"

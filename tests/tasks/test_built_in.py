@@ -17,7 +17,7 @@ VARIANTS = [
     ("addition", dict(digits=1)),
     ("addition", dict(digits=12)),
     ("filter", {}),
-    ("filter", dict(categories=3, min_items=2, max_items=9, two_endings=True, hold_out=False)),
+    ("filter", dict(categories=3, min_items=2, max_items=9, hold_out=False)),
     ("statements", {}),
     ("statements", dict(unseen=True, categories=8)),
 ]

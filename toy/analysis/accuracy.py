@@ -70,7 +70,7 @@ def accuracy(
     examples: int = 10_000,
     seed: int = 0,
 ) -> Accuracy | Prediction:
-    """Accuracy by slice, with the worst mistakes. An input with no right answer is only predicted."""
+    """Accuracy by slice, and the worst mistakes. An input with no answer is only predicted."""
     data = Data(model, task, examples, seed, input)
     prediction = None if input is None else predict(model, task, input=input)
     if prediction and not any(prediction.answers):

@@ -19,6 +19,7 @@ from toy.result import Block, Figure, Graph, Lines, Result, Table, percent
 from toy.tasks.task import Stream, Task
 from toy.training.evaluate import evaluate
 
+THRESHOLDS = (0.95, 0.9)
 FITTING_TOKENS = 4096
 RANDOM_CIRCUITS = 10
 RANDOM_PAIRS = 256
@@ -57,8 +58,9 @@ class Circuit(Result):
     def describe(self) -> list[Block]:
         if self.faithfulness is None or self.interval is None or self.knocked_out is None:
             return [
-                f"No circuit. The model scores {percent(self.model_accuracy)}, which does not beat the "
-                f"best constant answer ({percent(self.constant_accuracy)}), so there is nothing to explain."
+                f"No circuit. The model scores {percent(self.model_accuracy)}, which does not "
+                f"beat the best constant answer ({percent(self.constant_accuracy)}), so there is "
+                "nothing to explain."
             ]
 
         def named(node: str) -> str:
@@ -92,8 +94,9 @@ class Circuit(Result):
             log="x" if self.total_edges > 60 else "",
         )
         return [
-            f"A circuit of {size} of the {self.total_edges:,} edges has faithfulness {self.faithfulness:.3f} "
-            f"(95% interval {self.interval[0]:.3f} to {self.interval[1]:.3f}) on {self.source} that did not choose it.",
+            f"A circuit of {size} of the {self.total_edges:,} edges has faithfulness "
+            f"{self.faithfulness:.3f} (95% interval {self.interval[0]:.3f} to "
+            f"{self.interval[1]:.3f}) on {self.source} that did not choose it.",
             Table(["", "faithfulness", "accuracy"], scores),
             Table(
                 ["from", "to", "effect"],
@@ -110,12 +113,16 @@ def discover(
     model: Transformer,
     task: Task | None,
     *,
-    threshold: float = 0.95,
+    threshold: float | None = None,
     examples: int = 512,
     seed: int = 0,
 ) -> Circuit:
-    """The smallest circuit found whose faithfulness clears `threshold`, judged on other pairs."""
-    require_range("threshold", threshold, 0.01, 1)
+    """The smallest circuit found whose faithfulness clears `threshold`, judged on other pairs.
+
+    By default that is 0.95, or 0.90 if 0.95 takes more than half of the edges.
+    """
+    if threshold is not None:
+        require_range("threshold", threshold, 0.01, 1)
     data, graph = Data(model, task, examples, seed), EdgeGraph(model.config)
     task = data.require_task()
     own, constant, beats = against_constant(model, task, seed)
@@ -128,11 +135,12 @@ def discover(
         graph, [Pair(model, *pair) for pair in fitting.pairs(gradient_chunk(model, task.n_ctx))]
     )
     stages = list(shrink(judge))
-    # The whole interval must clear the threshold, or held-out pairs would often fall short.
-    kept = [
-        stages[0][0],
-        *(mask for mask, loss in stages if 1 - loss.interval[1] >= threshold - 1e-6),
-    ][-1]
+    for level in THRESHOLDS if threshold is None else (threshold,):
+        # The whole interval must clear it, or held-out pairs would often fall short.
+        passing = [mask for mask, loss in stages if 1 - loss.interval[1] >= level - 1e-6]
+        kept = passing[-1] if passing else stages[0][0]
+        if 2 * kept.sum() <= len(graph):
+            break
 
     score, knocked_out = measure(data, graph, [kept, ~kept])
     rng, indices = torch.Generator().manual_seed(seed), kept.nonzero()[:, 0].tolist()
@@ -144,7 +152,13 @@ def discover(
             kls[index] += float(pair.kl(logits).sum())
         count += len(pair.batch.answers)
     effects = [
-        EdgeEffect(graph.edges[i].source, graph.edges[i].target, float(falls[i]) / count, float(kls[i]) / count) for i in indices
+        EdgeEffect(
+            graph.edges[i].source,
+            graph.edges[i].target,
+            float(falls[i]) / count,
+            float(kls[i]) / count,
+        )
+        for i in indices
     ]
     return replace(
         result,

@@ -20,8 +20,8 @@ EXACT_UP_TO = 400  # edges
 CHECKED = 48  # edges whose attribution is compared with the exact effect
 SHOWN = 20
 INVISIBLE = (
-    "An edge that carries only position is the same in both runs of a pair, so it has no effect here "
-    "and joins no circuit, although the model may need it."
+    "An edge that carries only position is the same in both runs of a pair, so it has no effect "
+    "here and joins no circuit, although the model may need it."
 )
 
 
@@ -65,7 +65,8 @@ class Edges(Result):
         if own := self.agreement:
             method = (
                 "These are estimates by integrated gradients. Against the exact effects of "
-                f"{len(own.exact)} edges, Pearson's r is {own.pearson:.3f} and Spearman's {own.spearman:.3f}."
+                f"{len(own.exact)} edges, Pearson's r is {own.pearson:.3f} and Spearman's "
+                f"{own.spearman:.3f}."
             )
             charts.append(
                 Lines(
@@ -77,8 +78,9 @@ class Edges(Result):
                 )
             )
         return [
-            f"How far the margin falls when one of the {len(self.edges):,} edges carries the counterfactual's "
-            f"value, on {self.source}. All together lower it by {self.gap:.2f}. {method}",
+            f"How far the margin falls when one of the {len(self.edges):,} edges carries the "
+            f"counterfactual's value, on {self.source}. All together lower it by {self.gap:.2f}. "
+            f"{method}",
             Table(
                 ["edge", "effect", "KL"],
                 [[n, e.effect, e.kl] for n, e in zip(names, top, strict=True)],
@@ -119,7 +121,12 @@ def edges(
     falls, kls = falls / count, (kls / count).clamp(min=0)
     order = falls.abs().argsort(descending=True, stable=True)
     effects = [
-        EdgeEffect(graph.edges[i].source, graph.edges[i].target, float(falls[i]), float(kls[i]) if exact else None)
+        EdgeEffect(
+            graph.edges[i].source,
+            graph.edges[i].target,
+            float(falls[i]),
+            float(kls[i]) if exact else None,
+        )
         for i in order.tolist()
     ]
     agreement = None if exact else check(data, graph, falls, order)

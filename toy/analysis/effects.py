@@ -26,9 +26,10 @@ class Effects(Result):
         ]
         series = {"direct": list(self.direct.values()), "total": list(self.total.values())}
         return [
-            f"How far the margin falls when a head takes its counterfactual output, on {self.source}. "
-            f"The whole counterfactual lowers it by {self.gap:.2f}. The direct effect lets only the "
-            "unembedding see the change. A negative effect through later heads means that they repair it.",
+            "How far the margin falls when a head takes its counterfactual output, on "
+            f"{self.source}. The whole counterfactual lowers it by {self.gap:.2f}. The direct "
+            "effect lets only the unembedding see the change. A negative effect through later "
+            "heads means that they repair it.",
             Table(["head", "direct", "through later heads", "total"], rows),
             Figure(
                 [

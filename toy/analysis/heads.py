@@ -53,8 +53,9 @@ class Heads(Result):
             "Head scores", values, list(self.heads), titles, "", "head", limit=1, numbers=True
         )
         return [
-            f"The share of each head's attention that goes to each kind of position, on {self.source}. "
-            "Copying runs from 1 (it boosts the token that it sees) to -1 (it suppresses it).",
+            "The share of each head's attention that goes to each kind of position, on "
+            f"{self.source}. Copying runs from 1 (it boosts the token that it sees) to -1 (it "
+            "suppresses it).",
             Table(["head", "role", *titles], rows),
             Figure([chart]),
             *([self.attention] if self.attention else []),

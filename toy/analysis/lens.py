@@ -30,7 +30,8 @@ class Lens(Result):
             percent=True,
         )
         blocks: list[Block] = [
-            f"The stream after each layer, passed through the final LayerNorm and the unembedding, on {self.source}.",
+            "The stream after each layer, passed through the final LayerNorm and the "
+            f"unembedding, on {self.source}.",
             Table(["after", "accuracy", "loss"], rows),
         ]
         if self.tokens and self.predictions:

@@ -196,13 +196,13 @@ def ov(
 
 def thin(A: Float[Tensor, "*n d_model d_head"], B: Float[Tensor, "*n d_head d_model"]) -> Tensor:
     """A narrow matrix M with |x @ M| = |x @ A @ B| for every x."""
-    return A @ torch.linalg.qr(B.mT, mode="r")[1].mT  # type: ignore[no-any-return]
+    return A @ torch.linalg.qr(B.mT, mode="r")[1].mT
 
 
 def overlap(writes: Tensor, reads: Tensor) -> Tensor:
     """|AB| / (|A| |B|) in the Frobenius norm."""
     norm = torch.linalg.matrix_norm
-    return norm(writes @ reads) / (norm(writes) * norm(reads)).clamp(min=1e-20)  # type: ignore[no-any-return]
+    return norm(writes @ reads) / (norm(writes) * norm(reads)).clamp(min=1e-20)
 
 
 def mean_scales(data: Data) -> list[Tensor]:

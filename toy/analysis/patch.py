@@ -51,8 +51,9 @@ class Patching(Result):
         )
         title = f"Patching {self.site} ({self.direction}): change of margin, in logits"
         return [
-            f"Patching {self.site} on {self.source}. At one position {what} by this much. The margin is "
-            f"the clean answer's logit less the other answer's; the runs differ by {self.gap:.2f}.",
+            f"Patching {self.site} on {self.source}. At one position {what} by this much. The "
+            "margin is the clean answer's logit less the other answer's; the runs differ by "
+            f"{self.gap:.2f}.",
             *([f"Counterfactual: {' '.join(self.other_tokens)}"] if self.other_tokens else []),
             Table(["site", "sum over positions", "largest at position"], rows),
             Figure(
@@ -120,17 +121,14 @@ def by_position(run: Rerun, donor: Trace, site: str, margin: Margin) -> Float[Te
     if address.is_late(config):  # each position reaches only its own logits, so one run serves all
         return totals.index_add(0, position, margin(run.edited([patch(site, donor)])) - before)
 
-    written = None
-    if address.kind in ("out", "q", "pattern") and address.head is not None:
-        # These change only the head's output at that position, so its layer runs just once.
-        z = run.model.run(run.trace.tokens, patch(site, donor), at=batch.at, resume=run.trace)
-        written = run.written(address.layer, address.head, z[f"{address.layer}.{address.head}.z"])
-    for pos in range(int(position.max()) + 1):
-        if written is None:
-            logits = run.edited([patch(site, donor, pos)])
-        else:
-            change = torch.zeros_like(written)
-            change[:, pos] = written[:, pos]
-            logits = run.shifted(address.layer + 1, change)
-        totals[pos] = (margin(logits) - before)[position >= pos].sum()
+    if address.kind == "resid":
+        runs = run.shifted_at_each(address.layer, donor[site] - run.trace[site])
+    elif address.kind in ("k", "v"):
+        runs = (run.edited([patch(site, donor, pos)]) for pos in range(int(position.max()) + 1))
+    else:  # these change the head's output only at the patched position, so its layer runs once
+        head = f"{address.layer}.{address.head}"
+        patched = run.model.run(run.trace.tokens, patch(site, donor), at=batch.at, resume=run.trace)
+        runs = run.shifted_at_each(address.layer + 1, patched[head] - run.trace[head])
+    for pos, logits in enumerate(runs):
+        totals[pos] = ((margin(logits) - before) * (position >= pos)).sum()
     return totals

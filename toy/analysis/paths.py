@@ -43,8 +43,9 @@ class Paths(Result):
         )
         return [
             f"What each path adds to the answer's logit, above the mean logit, on {self.source}. "
-            f"The {self.total_paths:,} paths and the biases sum to the logits within {self.error:.0e}. "
-            "Attention is frozen, so composition through queries and keys does not show here.",
+            f"The {self.total_paths:,} paths and the biases sum to the logits within "
+            f"{self.error:.0e}. Attention is frozen, so composition through queries and keys does "
+            "not show here.",
             Table(["path", "effect", "share"], rows),
             Figure([bars, *([self.by_position] if self.by_position else [])]),
         ]

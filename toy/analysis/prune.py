@@ -40,8 +40,12 @@ def shrink(judge: Judge) -> Iterator[tuple[Mask, Ratio]]:
     kept = torch.ones(len(graph), dtype=torch.bool)
     while kept.sum() > EXACT_BELOW:
         yield kept, judge.loss(kept)
-        sizes = sum(attribution(pair, graph, kept, pair.kl, steps=2) for pair in judge.pairs)
-        largest = torch.where(kept, abs(sizes), -1).topk(int(THINNING * kept.sum())).indices
+        parts = [attribution(pair, graph, kept, pair.kl, steps=2) for pair in judge.pairs]
+        largest = (
+            torch.where(kept, torch.stack(parts).sum(0).abs(), -1)
+            .topk(int(THINNING * kept.sum()))
+            .indices
+        )
         kept = graph.connected(torch.zeros_like(kept).index_fill(0, largest, True))
 
     def without(edge: int) -> Mask:

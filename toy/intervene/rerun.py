@@ -8,10 +8,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from toy.intervene.edits import edit
+from toy.intervene.edits import computed_positions, edit
 from toy.intervene.graph import EdgeGraph
 from toy.model.trace import Edit, Site
-from toy.model.transformer import Transformer, take
+from toy.model.transformer import Transformer, plus, take
 from toy.tasks.batch import Batch
 
 
@@ -43,7 +43,7 @@ class Rerun:
     def with_input(
         self, layer: int, head: int, kind: str, normed: Float[Tensor, "batch 1 pos d_model"]
     ) -> Float[Tensor, "scored vocab"]:
-        """The logits when one head reads its q, k or v from `normed`. Its neighbours are not rerun."""
+        """The logits when one head reads its q, k or v from `normed`. Only that head is rerun."""
         block, own = self.model.blocks[layer], slice(head, head + 1)
         queries = self.trace.at if layer == len(self.model.blocks) - 1 else None
         parts = {name: self.trace[f"{layer}.{name}"][:, own] for name in ("q", "k", "v", "pattern")}
@@ -53,6 +53,40 @@ class Rerun:
         z = parts["pattern"] @ parts["v"]
         return self.shifted(layer + 1, self.written(layer, head, z[:, 0]))
 
+    def shifted_at_each(
+        self, layer: int, change: Float[Tensor, "batch pos d_model"]
+    ) -> Iterator[Float[Tensor, "scored vocab"]]:
+        """The logits when `change` is added at position 0 alone, then at 1 alone, and so on."""
+        model, base = self.model, self.trace
+        positions = range(int(self.batch.scored.nonzero()[:, 1].max()) + 1)
+        if layer < len(model.blocks) - 1:
+            for pos in positions:
+                yield self.shifted(
+                    layer, change * (torch.arange(change.shape[1]) == pos)[:, None].to(change)
+                )
+            return
+
+        # In the last layer, a position's q, k and v depend on it alone, so one run finds them all.
+        # What remains is attention, from that position on.
+        block, stream = model.blocks[layer], f"{layer}.resid"
+        changed = model.run(
+            base.tokens, edit(stream, lambda x: x + change), at=base.at, resume=base
+        )
+        queries = computed_positions(base, Site(layer, "q"))
+        q, k, v = (base[f"{layer}.{kind}"] for kind in "qkv")
+        new_q, new_k, new_v = (changed[f"{layer}.{kind}"] for kind in "qkv")
+        resid, new_resid = (plus(take(run[stream], base.at), block.b_O) for run in (base, changed))
+        keys, values, mask = k.clone(), v.clone(), take(self.mask, base.at)
+        for pos in positions:
+            later = slice(int((queries >= pos).any(0).byte().argmax()), None)
+            here = (queries[:, later] == pos)[..., None].to(resid)
+            keys[:, :, pos], values[:, :, pos] = new_k[:, :, pos], new_v[:, :, pos]
+            asking = q[:, :, later].lerp(new_q[:, :, later], here[:, None])
+            written = block.write(block.attend(asking, keys, mask[:, :, later]) @ values)
+            logits = model.unembed(resid[:, later].lerp(new_resid[:, later], here) + written)
+            yield self.batch.pick(torch.cat([base.logits[:, : later.start], logits], 1))
+            keys[:, :, pos], values[:, :, pos] = k[:, :, pos], v[:, :, pos]
+
     @cached_property
     def mask(self) -> Tensor:
         return self.model.mask(self.trace.tokens)
@@ -61,13 +95,8 @@ class Rerun:
 def log_probabilities(
     logits: Float[Tensor, "*set scored vocab"],
 ) -> Float[Tensor, "*set vocab scored"]:
-    """With the vocabulary first: torch's softmax is several times slower along a short last axis."""
+    """With the vocabulary first: torch's softmax is slow along a short last axis."""
     return logits.mT.contiguous().log_softmax(-2)
-
-
-def kl(reference: Float[Tensor, "vocab scored"], logits: Tensor) -> Float[Tensor, " scored"]:
-    """KL(reference ‖ logits) in nats, where `reference` comes from `log_probabilities`."""
-    return (reference.exp() * (reference - log_probabilities(logits))).sum(-2)
 
 
 class Margin:
@@ -88,14 +117,16 @@ class Pair:
     def __init__(self, model: Transformer, clean: Batch, other: Batch) -> None:
         self.model, self.batch, self.margin = model, clean, Margin(clean, other)
         self.clean, self.other = Rerun(model, clean), Rerun(model, clean, other.tokens)
-        self.reference = log_probabilities(self.clean.logits)
+        self.logs = log_probabilities(self.clean.logits)
+        self.probabilities, self.clean_margin = self.logs.exp(), self.margin(self.clean.logits)
 
     def kl(self, logits: Float[Tensor, "scored vocab"]) -> Float[Tensor, " scored"]:
-        return kl(self.reference, logits)
+        """KL(the clean run ‖ logits), in nats."""
+        return (self.probabilities * (self.logs - log_probabilities(logits))).sum(0)
 
     def fall(self, logits: Float[Tensor, "scored vocab"]) -> Float[Tensor, " scored"]:
         """How far the margin is below the clean run's."""
-        return self.margin(self.clean.logits) - self.margin(logits)
+        return self.clean_margin - self.margin(logits)
 
     def by_example(self, values: Float[Tensor, " scored"]) -> Float[Tensor, " batch"]:
         rows = self.batch.scored.nonzero()[:, 0].to(values.device)

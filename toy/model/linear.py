@@ -11,7 +11,7 @@ from toy.model.transformer import EPSILON, Norm, Transformer, plus
 
 
 def fold(norm: Norm, W: Float[Tensor, "*head d_model out"]) -> Float[Tensor, "*head d_model out"]:
-    """`W` with LayerNorm's centring and gain built in: norm(x) @ W = x @ fold / scale + constant."""
+    """`W` with LayerNorm's centring and gain in it: norm(x) @ W = x @ fold / scale + constant."""
     W = W if norm.w is None else norm.w[:, None] * W
     return W - W.mean(-2, keepdim=True) if norm.active else W
 

@@ -10,7 +10,7 @@ import matplotlib
 import matplotlib.figure
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
 from toy.errors import ToyError, printable
 from toy.result import Attention, Bars, Block, Chart, Figure, Graph, Heatmap, Lines, percent
@@ -124,6 +124,10 @@ def draw_heatmap(axes: Axes, chart: Heatmap, columns: int, left: bool, bottom: b
     return image
 
 
+def is_whole(values: Any) -> bool:
+    return all(value is not None and float(value).is_integer() for value in values)
+
+
 def draw_lines(axes: Axes, chart: Lines) -> None:
     for index, (name, (x, y)) in enumerate(chart.series.items()):
         dashes = ("-", "--", ":")[index // len(PALETTE) % 3] if chart.joined else ""
@@ -156,6 +160,8 @@ def draw_lines(axes: Axes, chart: Lines) -> None:
         axes.plot(*point, "o", ms=8, mfc="none", color=INK)
         axes.annotate(printable(name), point, (6, -10), textcoords="offset points")
     for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
+        if all(is_whole(xy[name == "y"]) for xy in chart.series.values()):
+            axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
         if name in chart.log:
             axes.set(**{f"{name}scale": "log"})
             axis.set(
@@ -183,7 +189,8 @@ def draw_bars(axes: Axes, chart: Bars) -> None:
             color=PALETTE[index % len(PALETTE)],
             label=printable(name),
         )
-        axes.bar_label(bars, fmt=percent if chart.percent else "{:z.2f}", padding=3, fontsize=7.5)
+        digits = "{:z.0f}" if is_whole(values) else "{:z.2f}"
+        axes.bar_label(bars, fmt=percent if chart.percent else digits, padding=3, fontsize=7.5)
     axes.set_yticks(range(len(chart.labels)), [printable(label) for label in chart.labels])
     axes.set(ylim=(len(chart.labels) - 0.4, -0.6), xlabel=chart.xlabel)
     axes.use_sticky_edges = min(axes.get_xlim()) >= 0

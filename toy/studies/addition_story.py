@@ -43,8 +43,9 @@ def readers(setting: Setting, story: Story) -> None:
     ]
     story.add(
         "Who reads which digits",
-        f"The column whose two digits get most of a head's attention, for each digit of the sum. Heads that "
-        f"read the digit's own column: {listing(own_column)}. Heads that look ahead, where carries come from: {listing(ahead)}.",
+        "The column whose two digits get most of a head's attention, for each digit of the sum. "
+        f"Heads that read the digit's own column: {listing(own_column)}. Heads that look ahead, "
+        f"where carries come from: {listing(ahead)}.",
         Table(
             ["head", *(f"digit {column + 1}" for column in range(digits))],
             [[head, *own] for head, own in table.items()],
@@ -74,12 +75,31 @@ def circle(setting: Setting, story: Story) -> None:
     x, y = (U[:, :2] * S[:2]).T.tolist()
     story.add(
         "The circle of digits",
-        f"In the unembedding's two main directions, which hold {percent(float(variance[:2].sum()), 0)} of its variance, the digits "
-        f"{verdict}: that plane is {percent(roundness, 0)} the wave of frequency {best}. Power by frequency, 1 to 5: "
-        f"{', '.join(percent(share, 0) for share in power.tolist())}.",
-        Figure([
-            Lines("Digits in the unembedding", {"": ([*x, x[0]], [*y, y[0]])}, "first singular direction", "second", marks={str(d): (x[d], y[d]) for d in range(10)}),
-            Bars("Fourier power", [f"frequency {f}" for f in range(1, 6)], {"": power}, percent=True),
-        ]),
-        unembedding={"variance": variance, "fourier_power": power, "frequency": best, "roundness": roundness},
-    )  # fmt: skip
+        "In the unembedding's two main directions, which hold "
+        f"{percent(float(variance[:2].sum()), 0)} of its variance, the digits {verdict}: that "
+        f"plane is {percent(roundness, 0)} the wave of frequency {best}. Power by frequency, 1 to "
+        f"5: {', '.join(percent(share, 0) for share in power.tolist())}.",
+        Figure(
+            [
+                Lines(
+                    "Digits in the unembedding",
+                    {"": ([*x, x[0]], [*y, y[0]])},
+                    "first singular direction",
+                    "second",
+                    marks={str(d): (x[d], y[d]) for d in range(10)},
+                ),
+                Bars(
+                    "Fourier power",
+                    [f"frequency {f}" for f in range(1, 6)],
+                    {"": power},
+                    percent=True,
+                ),
+            ]
+        ),
+        unembedding={
+            "variance": variance,
+            "fourier_power": power,
+            "frequency": best,
+            "roundness": roundness,
+        },
+    )

@@ -80,12 +80,13 @@ def carry_section(setting: Setting, story: Story) -> None:
 
     both = {name: np.minimum(into[name], out[name]) for name in into}
     makers = [
-        f"{listing([head for head in config.heads if both[head][i] >= CLEAR])} for digit {column + 1}"
+        f"{listing([head for head in config.heads if both[head][i] >= CLEAR])} for digit "
+        f"{column + 1}"
         for i, column in enumerate(columns)
     ]
     stored = "It is not held in one place before the last layer."
     if both["stream, here"].mean() >= CLEAR:
-        stored = "Before the last layer, it is stored in the stream at the position that predicts the digit."
+        stored = "Before the last layer, it is in the stream at the digit's own position."
     elif both["stream, earlier positions"].mean() >= CLEAR:
         stored = "The last layer fetches it from earlier positions."
     rows = [
@@ -95,19 +96,30 @@ def carry_section(setting: Setting, story: Story) -> None:
     digits = [f"digit {column + 1}" for column in columns]
     story.add(
         "Where the carry is",
-        "Two sums differ in one column, so that only one of them carries. The table gives how often patching a "
-        f"site puts the carry in / takes it out. Heads that do both alone: {'; '.join(makers)}. {stored}",
+        "Two sums differ in one column, so that only one of them carries. The table gives how "
+        "often patching a site puts the carry in / takes it out. Heads that do both alone: "
+        f"{'; '.join(makers)}. {stored}",
         Table(["patched", *digits], rows),
-        Figure([
-            Heatmap(f"Patching a carry {way}", list(own.values()), list(own), digits, signed=False, limit=1, numbers=True)
-            for way, own in (("in", into), ("out", out))
-        ]),
+        Figure(
+            [
+                Heatmap(
+                    f"Patching a carry {way}",
+                    list(own.values()),
+                    list(own),
+                    digits,
+                    signed=False,
+                    limit=1,
+                    numbers=True,
+                )
+                for way, own in (("in", into), ("out", out))
+            ]
+        ),
         carry={"in": into, "out": out},
-    )  # fmt: skip
+    )
 
 
 def cascade_section(setting: Setting, story: Story) -> None:
-    """Tests one account: early heads report the second next column always, and a threshold decides."""
+    """Tests an account: early heads always report the second next column; a threshold decides."""
     rng, last = generator(Stream.EVALUATION, setting.seed, 1), setting.model.config.n_layers - 1
     stream, trials = f"{last}.resid", []
     for column in columns_with_room(setting, 2):
@@ -130,45 +142,58 @@ def cascade_section(setting: Setting, story: Story) -> None:
             change[:, here] = (end.trace[stream] - start.trace[stream])[:, here]
             return edit(stream, lambda resid: resid + change)
 
-        trials.append({
-            "no patch": nine.says(cascade),
-            "the stream here, from the cascade": nine.says(cascade, moved(nine, cascade)),
-            "the same change, taken where no nine passes it on": nine.says(cascade, moved(low, blocked)),
-            "the cascade's change, added where there is no nine": low.says(cascade, moved(nine, cascade)),
-            "only the last layer's queries": nine.says(cascade, patch(f"{last}.q", cascade.trace)),
-            "only its keys and values": nine.says(cascade, *(patch(f"{last}.{k}", cascade.trace) for k in "kv")),
-        })  # fmt: skip
+        trials.append(
+            {
+                "no patch": nine.says(cascade),
+                "the stream here, from the cascade": nine.says(cascade, moved(nine, cascade)),
+                "the same change, taken where no nine passes it on": nine.says(
+                    cascade, moved(low, blocked)
+                ),
+                "the cascade's change, added where there is no nine": low.says(
+                    cascade, moved(nine, cascade)
+                ),
+                "only the last layer's queries": nine.says(
+                    cascade, patch(f"{last}.q", cascade.trace)
+                ),
+                "only its keys and values": nine.says(
+                    cascade, *(patch(f"{last}.{k}", cascade.trace) for k in "kv")
+                ),
+            }
+        )
     shares = {name: float(np.mean([trial[name] for trial in trials])) for name in trials[0]}
     _, stored, ungated, leaks, by_queries, by_keys = shares.values()
 
     if stored >= CLEAR and ungated >= CLEAR and leaks <= 1 - CLEAR:
         verdict = (
-            "Nothing ripples from column to column. Early heads report the second next column whether or not a nine "
-            "lies between. That report is a small push: it tips the digit only where the next column sums to 9."
+            "Nothing ripples from column to column. Early heads report the second next column "
+            "whether or not a nine lies between. That report is a small push: it tips the digit "
+            "only where the next column sums to 9."
         )
     elif stored >= CLEAR:
         verdict = (
-            "The cascade is settled by what the early heads write here, but their report of the second next "
-            "column depends on the nine, so a plain sum of evidence does not explain it."
+            "The cascade is settled by what the early heads write here, but their report of the "
+            "second next column depends on the nine, so a plain sum of evidence does not explain "
+            "it."
         )
     elif by_keys >= CLEAR:
-        verdict = "The last layer fetches the second next column from other positions, rather than finding it here."
+        verdict = "The last layer fetches the second next column from other positions."
     else:
         verdict = "No single route carries the cascade, so this account fails for this model."
     if by_queries >= 0.5:
-        verdict += f" The push acts mostly on the last layer's attention ({percent(by_queries, 0)} by queries alone)."
+        verdict += f" It acts mostly through the last layer's queries ({by_queries:.0%})."
     depths = accuracy_by_depth(setting, rng)
     story.add(
         "A carry that cascades",
-        "The next column sums to 9, and the one after it carries or does not. The table gives how often the "
-        f"model writes the carried digit on an input that has no carry. {verdict}",
+        "The next column sums to 9, and the one after it carries or does not. The table gives "
+        f"how often the model writes the carried digit on an input that has no carry. {verdict}",
         Table(
             ["patched in", "carried digit"],
             [[name, percent(share)] for name, share in shares.items()],
         ),
         "Accuracy on a carry that passes through "
         + listing([f"{n} nine{'s' * (n != 1)}: {percent(share)}" for n, share in depths.items()])
-        + ". Unexplained: how the last layer turns that push into a sharp threshold, and what carries chains of two or more nines.",
+        + ". Unexplained: how the last layer makes a sharp threshold, and what carries "
+        "chains of two or more nines.",
         cascade={"patches": shares, "accuracy_by_nines": depths},
     )
 

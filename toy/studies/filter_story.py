@@ -28,7 +28,7 @@ def tell(setting: Setting, story: Story) -> None:
     if found.heads:
         languages = portability(setting.model, setting.task, found.heads, **small.size)
         if languages.crossing:
-            text = f"Moved between languages, the query works in {percent(languages.crossing.value, 0)} of pairs."
+            text = f"Between languages, causality is {languages.crossing.value:.2f}."
             story.add(
                 "Portability",
                 f"{text} The analysis `filter-heads` has formats, questions and more.",
@@ -123,13 +123,14 @@ def shortcut(setting: Setting, story: Story) -> None:
     text = "No shipped one-layer control applies here; `toy audit filter` trains one."
     if "one layer" in scores:
         easy = [q for q, share in scores["one layer"].items() if (share or 0) >= 0.99]
-        text = f"Questions that one layer also answers, so that accuracy on them proves no filter head: {listing(easy)}."
+        text = f"One layer answers these too, so they prove no filter head: {listing(easy)}."
     unseen = {
         name: evaluate(setting.model, own, count // 6, setting.seed).accuracy
         for name, own in task.held_out().items()
     }
     if unseen:
-        text += f" Combinations held out of training: {listing([f'{n} {percent(a)}' for n, a in unseen.items()])}."
+        shares = [f"{name} {percent(share)}" for name, share in unseen.items()]
+        text += f" Combinations held out of training: {listing(shares)}."
     chart = Bars(
         "Accuracy by question",
         task.questions,
@@ -166,14 +167,20 @@ def transplanting(
     )
     story.add(
         "Filter heads",
-        f"{found.describe()[0]} With the question {order} the list, giving them another prompt's queries makes the "
-        f"answer follow that prompt's category in {percent(result.value, 0)} of pairs. {verdict}",
+        f"{found.describe()[0]} With the question {order} the list, giving them another prompt's "
+        f"queries makes the answer follow that prompt's category in {percent(result.value, 0)} of "
+        f"pairs. {verdict}",
         result.table(),
         Figure([found.chart(), result.chart()]),
         *moved.describe(),
-        heads=found.heads, mask=found.mask, order=order, causality=result.value,
-        delta_logit=result.conditions["filter heads"].delta_logit, transplant=result, example=moved,
-    )  # fmt: skip
+        heads=found.heads,
+        mask=found.mask,
+        order=order,
+        causality=result.value,
+        delta_logit=result.conditions["filter heads"].delta_logit,
+        transplant=result,
+        example=moved,
+    )
 
 
 def another_predicate(task: Any, text: str) -> str | None:
@@ -191,17 +198,19 @@ def lazy_or_eager(
 ) -> None:
     own = strategy(setting.model, setting.task, located=located, **setting.size)
     blocks: list[Block] = [
-        "A lazy model's answer follows a transplanted query. An eager one's follows flags that the list's items "
-        f"carry. This model is {listing([f'{own.verdict(o)} with the question {o}' for o in own.orders])}."
+        "A lazy model's answer follows a transplanted query. An eager one's follows flags that "
+        "the list's items carry. This model is "
+        f"{listing([f'{own.verdict(o)} with the question {o}' for o in own.orders])}."
         + " Its checkpoint holds an attention mask, so any eager filtering is induced."
         * own.induced,
         own.table(),
     ]
     charts, theirs = [own.chart()], None
-    if compare and not own.induced and (eager := shipped("filter-eager")):
+    eager = shipped("filter-eager")
+    if compare and eager and setting.model.path != eager[0].path:
         theirs = strategy(*eager, **setting.size)
         blocks += [
-            "The shipped filter-eager, in which an attention mask induces eager filtering:",
+            "The shipped filter-eager, which was also trained on the answer so far at each item:",
             theirs.table(),
         ]
         charts.append(theirs.chart("filter-eager"))

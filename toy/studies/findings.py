@@ -23,7 +23,7 @@ def findings(
     examples: int = 500,
     seed: int = 0,
 ) -> Story:
-    """What the model does and how. Other tasks, and models that have not learned, get the basics."""
+    """What the model does and how. Other tasks, and untrained models, get the basics."""
     setting = Setting(model, task, input, examples, seed)
     story = setting.opening()
     built_in = task is not None and TASKS.get(task.name) is type(task) and task.name in STORIES

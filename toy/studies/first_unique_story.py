@@ -1,4 +1,4 @@
-"""How a model finds the first unique letter: what suppresses repeats, and what boosts early letters.
+"""How a model finds the first unique letter: it must suppress repeats and boost early letters.
 
 Models solve this in more than one way, so each section tests a mechanism rather than assuming it.
 """
@@ -78,7 +78,7 @@ def duplicate_heads(setting: Setting, story: Story) -> None:
 
 
 def repeat_the_answer(setting: Setting) -> tuple[Batch, Batch]:
-    """Pairs scored at one position. In the second, one earlier letter becomes a copy of the answer."""
+    """Pairs scored at one position. In the second, a letter becomes a copy of the answer."""
     task, rng = setting.task, generator(Stream.EVALUATION, setting.seed)
     letters = rng.integers(task.letters, size=(4 * min(setting.examples, 1000), task.length))
     rows, end = np.arange(len(letters)), rng.integers(task.length, size=len(letters))
@@ -103,9 +103,11 @@ def suppression(setting: Setting, story: Story) -> None:
         for kind, name in ROUTES.items()
     }
     cuts["no composition"] = [
-        edge for edge in graph.edges
-        if (edge.source == "embed" and edge.reader in last) or (edge.target == "logits" and edge.source not in last)
-    ]  # fmt: skip
+        edge
+        for edge in graph.edges
+        if (edge.source == "embed" and edge.reader in last)
+        or (edge.target == "logits" and edge.source not in last)
+    ]
     pair = Pair(setting.model, *repeat_the_answer(setting))
     whole = float(pair.fall(pair.other.logits).mean())
     shares = {
@@ -113,17 +115,18 @@ def suppression(setting: Setting, story: Story) -> None:
         for name, edges in cuts.items()
     }
     meaning = {
-        "Q-composition": "earlier heads tell the query which letters have come, so attention avoids repeats",
-        "K-composition": "earlier heads mark repeats in the keys, which changes the attention that they get",
-        "V-composition": "what earlier heads saw is passed on as values, and lowers the repeated letter",
+        "Q-composition": "earlier heads tell the query what has come, so it avoids repeats",
+        "K-composition": "earlier heads mark repeats in the keys, which steers attention",
+        "V-composition": "what earlier heads saw is passed on, and lowers the repeated letter",
         "no composition": "single heads see the new copy and lower its letter",
     }
     main = max(shares, key=shares.__getitem__)
     story.add(
         "What suppresses a repeat",
-        f"Writing a second copy of the answer into the input lowers its margin by {whole:.1f} logits. Letting "
-        f"only one kind of edge see that copy gives {listing([f'{share:z.0%} by {name}' for name, share in shares.items()])}. "
-        f"So the main route is {main}: {meaning[main]}. Routes interact, so the shares need not sum to 100%.",
+        f"Writing a second copy of the answer into the input lowers its margin by {whole:.1f} "
+        "logits. Letting only one kind of edge see that copy gives "
+        f"{listing([f'{share:z.0%} by {name}' for name, share in shares.items()])}. So the main "
+        f"route is {main}: {meaning[main]}. Routes interact, so the shares need not sum to 100%.",
         Figure(
             [Bars("Share of the suppression, by route", list(shares), {"": list(shares.values())})]
         ),
@@ -166,55 +169,62 @@ def signed_paths(setting: Setting, story: Story, weights: OV) -> None:
         f"Heads that favour early positions: {listing(early)}. Positive paths through them, which "
         f"boost early letters: {listing(boosting)}.",
         Table(["path", "boosts", "suppresses", "mean effect on the answer"], rows),
-        Figure([
-            Heatmap("What a letter adds to its own logit", torch.stack(list(diagonals.values())), list(diagonals), letters, "letter"),
-            Lines("Attention from the last letter", {h: (position, own) for h, own in profiles.items()}, "key position", "mean attention"),
-        ]),
-        weights.grid(),
-        ov_diagonals=diagonals, path_effects=effects, early_heads=early,
-    )  # fmt: skip
-
-
-def vocabulary(setting: Setting, story: Story) -> None:
-    heads, letters, layer = setting.layer(-1), setting.task.vocab, setting.model.config.n_layers
-    falls, counts = torch.zeros(len(heads), len(letters)), torch.zeros(len(letters))
-    for clean, other in setting.data.pairs():
-        pair = Pair(setting.model, clean, other)
-        before = pair.clean.logits
-        for index, head in enumerate(heads):
-            after = pair.clean.shifted(layer, pair.other.trace[head] - pair.clean.trace[head])
-            own = (before - after).gather(1, clean.answers[:, None])[:, 0] - (before - after).mean(
-                1
-            )
-            falls[index].index_add_(0, clean.answers, own)
-        counts += clean.answers.bincount(minlength=len(letters))
-    falls = (falls / counts.clamp(min=1))[:, :-1]
-    owners = {
-        head: [w for w, owner in zip(letters, falls.argmax(0), strict=False) if owner == i]
-        for i, head in enumerate(heads)
-    }
-    shares = [f"{head} handles {' '.join(own)}" for head, own in owners.items() if own]
-    lead = float((falls.amax(0) / falls.clamp(min=0).sum(0)).mean())
-    verdict = (
-        "The last layer's heads divide the letters"
-        if len(shares) > 1
-        else "The last layer's heads do not divide the letters"
-    )
-    story.add(
-        "Who handles which letter",
-        f"{verdict}: {'; '.join(shares)}. A letter's main head gives {percent(lead, 0)} of the layer's support for it.",
         Figure(
             [
                 Heatmap(
-                    "Fall of the answer's logit when a head is resampled",
-                    falls,
-                    heads,
-                    letters[:-1],
-                    "answer",
-                    "head",
-                    numbers=True,
-                )
+                    "What a letter adds to its own logit",
+                    torch.stack(list(diagonals.values())),
+                    list(diagonals),
+                    letters,
+                    "letter",
+                ),
+                Lines(
+                    "Attention from the last letter",
+                    {h: (position, own) for h, own in profiles.items()},
+                    "key position",
+                    "mean attention",
+                ),
             ]
         ),
+        weights.grid(),
+        ov_diagonals=diagonals,
+        path_effects=effects,
+        early_heads=early,
+    )
+
+
+def vocabulary(setting: Setting, story: Story) -> None:
+    heads, letters = setting.layer(-1), setting.task.vocab[:-1]
+    squares, count = torch.zeros(len(heads), len(letters)), 0
+    for clean, other in setting.data.pairs():
+        pair = Pair(setting.model, clean, other)
+        for index, head in enumerate(heads):
+            change = pair.other.trace[head] - pair.clean.trace[head]
+            moved = pair.clean.shifted(setting.model.config.n_layers, change) - pair.clean.logits
+            squares[index] += (moved - moved.median(1, keepdim=True).values)[:, :-1].square().sum(0)
+        count += len(clean.answers)
+    sizes = (squares / count).sqrt()
+    owners = {
+        head: [letter for letter, owner in zip(letters, sizes.argmax(0), strict=True) if owner == i]
+        for i, head in enumerate(heads)
+    }
+    shares = [f"{head} handles {' '.join(own)}" for head, own in owners.items() if own]
+    lead = float((squares.amax(0) / squares.sum(0)).mean())
+    verdict = "divide" if len(shares) > 1 else "do not divide"
+    chart = Heatmap(
+        "How far resampling a head moves each logit (rms)",
+        sizes,
+        heads,
+        letters,
+        "letter",
+        "head",
+        signed=False,
+        numbers=True,
+    )
+    story.add(
+        "Who handles which letter",
+        f"The last layer's heads {verdict} the letters: {'; '.join(shares)}. A letter's main head "
+        f"causes {percent(lead, 0)} of the movement in its logit, up or down.",
+        Figure([chart]),
         letters_by_head=owners,
     )

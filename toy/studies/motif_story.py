@@ -46,8 +46,9 @@ def the_heads(setting: Setting, story: Story, previous: list[str], induction: li
 
     if previous and induction:
         text = (
-            f"Previous-token attention ({listing(previous)}) writes into each position the letter before it. "
-            f"Induction attention ({listing(induction)}) finds where the current letter was that letter."
+            f"Previous-token attention ({listing(previous)}) writes into each position the letter "
+            f"before it. Induction attention ({listing(induction)}) finds where the current "
+            "letter was that letter."
         )
     else:
         missing = ["previous-token"] * (not previous) + ["induction"] * (not induction)
@@ -88,16 +89,22 @@ def the_heads(setting: Setting, story: Story, previous: list[str], induction: li
         ),
     ]
     story.add(
-        "The heads", text, Table(columns, rows), Figure(charts),
-        heads=scores.heads, roles=scores.roles, previous_token_heads=previous, induction_heads=induction,
+        "The heads",
+        text,
+        Table(columns, rows),
+        Figure(charts),
+        heads=scores.heads,
+        roles=scores.roles,
+        previous_token_heads=previous,
+        induction_heads=induction,
         ablation={"zero": zero.rows, "resample": resample.rows},
-    )  # fmt: skip
+    )
 
 
 def accuracy_with_cuts(
     setting: Setting, cuts: dict[str, list[tuple[str, str]]]
 ) -> dict[str, dict[str, float]]:
-    """For each set of cut edges: accuracy overall, and where one letter of context is or is not enough."""
+    """Accuracy with each set of edges cut: overall, and at ambiguous and clear positions."""
     graph = EdgeGraph(setting.model.config)
     hits: Counter[tuple[str, str]] = Counter()
     counts: Counter[str] = Counter()
@@ -125,8 +132,9 @@ def composition(setting: Setting, story: Story, previous: list[str], induction: 
     random = weights.random_composition
     story.add(
         "How they compose",
-        f"The induction heads need the previous-token head most through their {names[min(left, key=left.__getitem__)]}. "
-        f"Random weights would score {random['mean']:.3f} ± {random['sd']:.3f}.",
+        "The induction heads need the previous-token head most through their "
+        f"{names[min(left, key=left.__getitem__)]}. Random weights would score "
+        f"{random['mean']:.3f} ± {random['sd']:.3f}.",
         Table(
             ["read through", "composition score", "left if those edges are cut"],
             [[names[k], scores[k], percent(left[k])] for k in "qkv"],
@@ -142,7 +150,8 @@ def depth_control(setting: Setting, story: Story) -> None:
     if control is None:
         story.add(
             "One layer against two",
-            "No shipped control has these task options. `toy audit motif`, with the same --set, trains one.",
+            "No shipped control has these task options. `toy audit motif`, with the same --set, "
+            "trains one.",
             control=None,
         )
         return
@@ -153,7 +162,8 @@ def depth_control(setting: Setting, story: Story) -> None:
     depth = "one layer" if control.config.n_layers == 1 else "two layers"
     story.add(
         "One layer against two",
-        f"The shipped {name}, with {depth}, scores {percent(theirs)} where this model scores {percent(own)}.",
+        f"The shipped {name}, with {depth}, scores {percent(theirs)} where this model scores "
+        f"{percent(own)}.",
         control={"model": name, "accuracy": theirs},
     )
 
@@ -181,10 +191,11 @@ def boundary_bet(setting: Setting, story: Story) -> None:
     )
     story.add(
         "The bet on the boundary",
-        f"While the motif is first shown, nothing predicts the next letter, and the model scores "
-        f"{percent(share['unpredictable'])}: {percent(share['boundary'])} at the motif's last letter and "
-        f"{percent(share['elsewhere'])} elsewhere (chance is {percent(1 / setting.task.letters)}). It names the "
-        f"sequence's first letter at {percent(share['names_first_letter'], 0)} of these positions. {verdict}",
+        "While the motif is first shown, nothing predicts the next letter, and the model scores "
+        f"{percent(share['unpredictable'])}: {percent(share['boundary'])} at the motif's last "
+        f"letter and {percent(share['elsewhere'])} elsewhere (chance is "
+        f"{percent(1 / setting.task.letters)}). It names the sequence's first letter at "
+        f"{percent(share['names_first_letter'], 0)} of these positions. {verdict}",
         boundary=share,
     )
 
@@ -192,7 +203,7 @@ def boundary_bet(setting: Setting, story: Story) -> None:
 def candidates(
     tokens: Int[Tensor, "batch pos"], context: int = 1
 ) -> Bool[Tensor, "batch query key"]:
-    """Keys that follow the same `context` letters as the query ends with, as far as the text goes."""
+    """Keys that follow the query's last `context` letters, as far as the text goes back."""
     same = (tokens[:, :, None] == tokens[:, None]).tril(-1)
     match = same
     for back in range(1, context):
@@ -256,17 +267,20 @@ def repeated_letters(
         verdict = "This model does no better than the textbook."
     elif fall["ambiguous"] > max(0.15, 2 * fall["clear"]):
         verdict = (
-            "The model matches more than one letter: earlier heads put further context into the induction "
-            "heads' queries and keys. Cutting those edges costs "
-            f"{100 * fall['ambiguous']:.0f} points at ambiguous positions and {100 * fall['clear']:.0f} at the others."
+            "The model matches more than one letter: earlier heads put further context into the "
+            "induction heads' queries and keys. Cutting those edges costs "
+            f"{100 * fall['ambiguous']:.0f} points at ambiguous positions and "
+            f"{100 * fall['clear']:.0f} at the others."
         )
     else:
-        verdict = "Cutting the extra edges does not single out ambiguous positions, so how it does better is unexplained."
+        verdict = "These cuts do not single out ambiguous positions, so its edge is unexplained."
     blocks: list[Block] = [
-        f"At {percent(hits['ambiguous'] / hits['scored'], 0)} of scored positions the current letter has had "
-        f"different successors. Matching one letter scores {percent(rules['one letter, by majority'])} by majority and "
+        f"At {percent(hits['ambiguous'] / hits['scored'], 0)} of scored positions the current "
+        "letter has had different successors. Matching one letter scores "
+        f"{percent(rules['one letter, by majority'])} by majority and "
         f"{percent(rules['one letter, earliest match'])} by the earliest match; two letters score "
-        f"{percent(rules['two letters, by majority'])}, and three {percent(rules['three letters, by majority'])}. {verdict}",
+        f"{percent(rules['two letters, by majority'])}, and three "
+        f"{percent(rules['three letters, by majority'])}. {verdict}",
         Table(
             ["edges cut", "overall", "ambiguous positions", "other positions"],
             [[name, *map(percent, own.values())] for name, own in left.items()],

@@ -3,8 +3,9 @@
 import shutil
 import sys
 from collections.abc import Callable
-from functools import partial
 from typing import Any
+
+import torch
 
 from toy.errors import choose
 from toy.files import CHECKPOINTS
@@ -21,10 +22,13 @@ from toy.training.run import SNAPSHOTS, snapshot_path
 Made = tuple[Transformer, Task, dict[int, Transformer]]  # with its snapshots
 
 
-def trained(task: str, **options: Any) -> Made:
-    run = train(task, **options)
-    print(run.verdict(), file=sys.stderr)
-    return run.model, run.task, run.snapshots
+def trained(task: str, recipe: str = "default", **options: Any) -> Callable[[], Made]:
+    def make() -> Made:
+        run = train(task, recipe=recipe, **options)
+        print(run.verdict(), file=sys.stderr)
+        return run.model, run.task, run.snapshots
+
+    return make
 
 
 def by_hand(model: Transformer, task: Task) -> Made:
@@ -46,49 +50,29 @@ def handmade_filter() -> Made:
     return by_hand(handmade.filter_model(task.vocab, task.n_ctx, items, predicates), task)
 
 
-# With the question first, the last token may not see the category, so the items must carry flags.
-EAGER = dict(
-    questions=("which", "first", "last", "any"),
-    two_endings=True,
-    mask_queries=("=",),
-    mask_keys=tuple(CATEGORY_WORDS[:, : Filter.categories].ravel().tolist()),
-    steps=2000,
-)
-
 # name: (what `toy list` says, how to make it)
 SHIPPED: dict[str, tuple[str, Callable[[], Made]]] = {
-    "motif": ("induction heads", partial(trained, "motif", recipe="shipped", snapshots=14)),
+    "motif": ("induction heads", trained("motif", "shipped", snapshots=12)),
     "motif-1layer": (
-        "the control: one layer cannot do it",
-        partial(trained, "motif", recipe="shipped", snapshots=14, layers=1),
+        "the control: one layer fails",
+        trained("motif", "shipped", layers=1, snapshots=12),
     ),
     "motif-handmade": ("an induction circuit written by hand", handmade_induction),
-    "first-unique": (
-        "positive and negative paths",
-        partial(trained, "first-unique", recipe="shipped"),
+    "first-unique": ("attention steered away from repeats", trained("first-unique", "shipped")),
+    "first-unique-published": (
+        "the published recipe: duplicate-token heads",
+        trained("first-unique", "published"),
     ),
-    "addition": (
-        "digit sums and cascading carries",
-        partial(trained, "addition", recipe="shipped"),
-    ),
-    "filter": ("filter heads", partial(trained, "filter", recipe="shipped")),
-    "filter-1layer": (
-        "the control: one layer has a shortcut",
-        partial(trained, "filter", layers=1),
-    ),
-    "filter-unmixed": (
-        "the control: languages never mixed",
-        partial(trained, "filter", mixed=False),
-    ),
+    "addition": ("digit sums and cascading carries", trained("addition", "shipped")),
+    "filter": ("filter heads, lazy in both orders", trained("filter", "shipped")),
     "filter-eager": (
-        "eager with the question first, induced by a mask",
-        partial(trained, "filter", **EAGER),
+        "eager with the question first, lazy with it last",
+        trained("filter", "eager", seed=1),
     ),
-    "statements": (
-        "a head that finds false claims",
-        partial(trained, "statements", recipe="shipped"),
-    ),
+    "filter-1layer": ("the control: one layer has a shortcut", trained("filter", layers=1)),
+    "filter-unmixed": ("the control: languages never mixed", trained("filter", mixed=False)),
     "filter-handmade": ("a filter circuit written by hand", handmade_filter),
+    "statements": ("a head that finds false claims", trained("statements")),
 }
 
 
@@ -104,5 +88,6 @@ def rebuild(name: str) -> None:
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)  # the thread count changes rounding, and with it the weights
     for name in [choose("model", given, SHIPPED) for given in sys.argv[1:]] or SHIPPED:
         rebuild(name)

@@ -16,7 +16,7 @@ from toy.model.transformer import Transformer
 from toy.result import Block, Heading, Result, Table, percent, plain
 from toy.training.checkpoint import load
 
-TRAINING_ONLY = ("emphasis", "running", "nines")  # task options that change no evaluation
+TRAINING_ONLY = {"emphasis", "running", "nines"}  # task options that change no evaluation
 
 
 @dataclass(repr=False)
@@ -73,32 +73,37 @@ class Setting:
 
     def control(self, name: str, **options: Any) -> Transformer | None:
         """A shipped model, if it was trained on this very task, apart from `options`."""
-        model, task = shipped(name) or (None, None)
-        wanted = replace(self.task, **options)
-        same = type(task) is type(wanted) and all(
-            getattr(task, key) == value
-            for key, value in wanted.options.items()
-            if key not in TRAINING_ONLY
-        )
+        if not (found := shipped(name)):
+            return None
+        model, task = found
+        wanted = {**self.task.options, **options}
+        same = all(getattr(task, key) == wanted[key] for key in wanted.keys() - TRAINING_ONLY)
         return model if same else None
 
     def opening(self) -> Story:
         story, config = Story(), self.model.config
-        shape = f"The model has {config.n_layers} × {config.n_heads} heads and {config.n_parameters:,} weights."
+        shape = f"The model has {config.n_layers} × {config.n_heads} heads"
+        shape += f" and {config.n_parameters:,} weights."
         if self.task is None:
             story.add("The model", f"{shape} It has no task; name one with --task to learn more.")
         else:
             own: Any = accuracy(self.model, self.task, examples=4 * self.examples, seed=self.seed)
             verdict = (
-                f"It is right on {percent(own.accuracy, 2)} of the scored tokens of {own.examples:,} fresh "
-                f"examples, and on {percent(own.sequence_accuracy, 2)} of whole sequences."
+                f"It is right on {percent(own.accuracy, 2)} of the scored tokens of "
+                f"{own.examples:,} fresh examples, and on {percent(own.sequence_accuracy, 2)} of "
+                "whole sequences."
             )
             if not self.has_learned:
-                verdict += f" That does not beat the best constant answer ({percent(self.constant[1])}): it has no circuit."
+                verdict += " That does not beat the best constant answer"
+                verdict += f" ({percent(self.constant[1])}), so it has no circuit."
             story.add(
-                f"The task: {self.task.name}", f"{shape} {verdict}", accuracy=own.accuracy,
-                sequence_accuracy=own.sequence_accuracy, slices=own.slices, held_out=own.held_out,
-            )  # fmt: skip
+                f"The task: {self.task.name}",
+                f"{shape} {verdict}",
+                accuracy=own.accuracy,
+                sequence_accuracy=own.sequence_accuracy,
+                slices=own.slices,
+                held_out=own.held_out,
+            )
         if self.input is not None:
             prediction = predict(self.model, self.task, input=self.input)
             story.add("Your input", *prediction.describe(), **prediction.to_dict())

@@ -118,8 +118,6 @@ class Filter(Task):
     hold_out: bool = True  # leave out the combinations in HELD_OUT
     # In training only: how often each of QUESTIONS is asked. "label" and "count" are the hard ones.
     emphasis: tuple[float, ...] = (1, 2, 1.5, 1.5, 4, 0.7)
-    # Question-first prompts end in "=", not ":", so that an attention mask can single them out.
-    two_endings: bool = False
     running: bool = False  # with the question first, also train the answer so far at each item
 
     name = "filter"
@@ -128,9 +126,14 @@ class Filter(Task):
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "default": dict(
             heads=6, d_model=64, d_head=16, batch=96, steps=2500,
-            lr=0.015, weight_decay=0.1, embed_optimizer="soap",
+            lr=0.015, weight_decay=0.3, embed_optimizer="soap",
         ),
-        "shipped": dict(steps=5000),
+        "shipped": dict(steps=4500),
+        # Few heads and a loss on the running answer: flags are then the cheaper way, when possible.
+        "eager": dict(
+            questions=("which", "first", "count", "any"), running=True,
+            heads=2, d_head=32, steps=2000, weight_decay=0.1,
+        ),
         "published": PUBLISHED | dict(steps=10_000),
     }  # fmt: skip
 
@@ -157,7 +160,7 @@ class Filter(Task):
             *QUESTION_WORDS[1],
             *LABELS[: self.max_items],
             *map(str, range(self.max_items + 1)),
-            *("no", "yes", ",", "-", "?", ":", *["="] * self.two_endings, PAD),
+            *("no", "yes", ",", "-", "?", ":", PAD),
         )
 
     @property
@@ -179,10 +182,10 @@ class Filter(Task):
         return {
             f"{language} {format}": replace(
                 self,
-                languages=(language,),
-                formats=(format,),
+                languages=(language,),  # type: ignore[arg-type]
+                formats=(format,),  # type: ignore[arg-type]
                 questions=questions,
-                hold_out=False,  # type: ignore[arg-type]
+                hold_out=False,
             )
             for language, format in HELD_OUT
             if self.hold_out and questions and language in self.languages and format in self.formats
@@ -273,7 +276,7 @@ class Filter(Task):
         tokens[rows, start + 1] = token("which") + language * len(QUESTIONS) + prompts.question
         tokens[rows, start + 2] = token("fruit") + language * self.categories + prompts.predicate
         end = prompts.list_end + 3 * ~prompts.before
-        tokens[rows, end] = token(":") + (prompts.before & self.two_endings)
+        tokens[rows, end] = token(":")
 
         targets = np.full_like(tokens, NO_TARGET)
         targets[rows, end] = self.answer(prompts)
@@ -308,7 +311,7 @@ class Filter(Task):
         return self.write_out(clean), self.write_out(other)
 
     def read(self, text: str) -> Reading:
-        return read_prompt(text, self.categories, self.max_items, "=" if self.two_endings else ":")
+        return read_prompt(text, self.categories, self.max_items)
 
     def split(self, text: str) -> list[str]:
         return self.read(text).words

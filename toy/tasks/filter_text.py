@@ -35,7 +35,7 @@ class Reading:
         return (self.labels if self.question == "label" else self.items)[chosen]
 
 
-def read_prompt(text: str, n_categories: int, max_items: int, end_if_before: str) -> Reading:
+def read_prompt(text: str, n_categories: int, max_items: int) -> Reading:
     category_of = {str(w): c for c in range(n_categories) for w in ITEM_WORDS[:, c].ravel()}
     predicate_of = {str(w): c for c in range(n_categories) for w in CATEGORY_WORDS[:, c]}
     question_of = {w: q for words in QUESTION_WORDS for w, q in zip(words, QUESTIONS, strict=True)}
@@ -47,7 +47,7 @@ def read_prompt(text: str, n_categories: int, max_items: int, end_if_before: str
     text = re.sub(r"\(?\b(\w)\)", r"(\1)", re.sub(r"how\s+many", "count", plain(text)))
     pieces = re.findall(r"\(\w\)|\w+|\S", text)
     for piece in pieces:
-        if piece not in spelling and piece not in FILLER and piece not in "?¿:=,.-*•":
+        if piece not in spelling and piece not in FILLER and piece not in "?¿:,.-*•":
             raise unknown("token", piece, dict.fromkeys(spelling.values()))
     words = [spelling[piece] for piece in pieces if piece in spelling]
     questions, predicates, items, labels = (
@@ -74,7 +74,7 @@ def read_prompt(text: str, n_categories: int, max_items: int, end_if_before: str
     asked = ["?", questions[0], predicates[0]]
     before = words.index(predicates[0]) < words.index(items[0])
     return Reading(
-        [*asked, *listing, end_if_before] if before else [*listing, *asked, ":"],
+        [*asked, *listing, ":"] if before else [*listing, *asked, ":"],
         question_of[questions[0]],
         predicate_of[predicates[0]],
         items,

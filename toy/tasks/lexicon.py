@@ -14,12 +14,21 @@ _ENTRIES = (
     ("fruit apple pear grape peach cherry lemon", "fruta manzana pera uva durazno cereza limón"),
     ("vehicle truck car bus train boat plane", "vehículo camión coche autobús tren barco avión"),
     ("animal dog cat horse cow sheep mouse", "criatura perro gato caballo vaca oveja ratón"),
-    ("tool hammer saw drill axe shovel wrench", "herramienta martillo sierra taladro hacha pala llave"),
+    (
+        "tool hammer saw drill axe shovel wrench",
+        "herramienta martillo sierra taladro hacha pala llave",
+    ),
     ("clothing shirt hat sock coat skirt glove", "ropa camisa gorro calcetín abrigo falda guante"),
     ("drink water milk tea coffee juice wine", "bebida agua leche té café jugo vino"),
-    ("furniture chair table bed shelf desk stool", "mueble silla mesa cama estante escritorio banco"),
-    ("flower rose tulip daisy lily poppy orchid", "flor rosa tulipán margarita lirio amapola orquídea"),
-)  # fmt: skip
+    (
+        "furniture chair table bed shelf desk stool",
+        "mueble silla mesa cama estante escritorio banco",
+    ),
+    (
+        "flower rose tulip daisy lily poppy orchid",
+        "flor rosa tulipán margarita lirio amapola orquídea",
+    ),
+)
 _WORDS = np.array([[entry.split() for entry in pair] for pair in _ENTRIES]).swapaxes(0, 1)
 CATEGORY_WORDS = _WORDS[..., 0]  # [language, category]
 ITEM_WORDS = _WORDS[..., 1:]  # [language, category, item]

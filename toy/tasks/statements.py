@@ -28,9 +28,9 @@ class Statements(Task):
     unseen: bool = False  # draw only the false claims that training leaves out
 
     name = "statements"
+    # With several heads in a layer, they split the categories and none finds every false claim.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "default": dict(heads=4, batch=96, steps=1500, lr=0.02, weight_decay=0.1),
-        "shipped": dict(steps=2500),
+        "default": dict(heads=1, d_head=48, batch=96, steps=1500, weight_decay=0.1),
     }
 
     def __post_init__(self) -> None:
@@ -52,7 +52,7 @@ class Statements(Task):
 
     def generate(self, n: int, rng: Generator) -> Examples:
         rows, slots, kinds = np.arange(n), self.max_claims, self.categories
-        # Items crowd into a few categories, so that counting categories does not find the false one.
+        # Items crowd into a few categories, so that counting them does not find the false claim.
         shares = rng.dirichlet(np.full(kinds, 0.8), n).cumsum(1)
         truth = (rng.random((n, slots, 1)) > shares[:, None, :-1]).sum(-1)
         items = (

@@ -40,12 +40,14 @@ class Muon:
     def __call__(self, gradient: Matrices, step: int) -> Matrices:
         x = gradient.lerp(self.state["mean"].lerp_(gradient, 0.1), 0.9)
         x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
+        tall = x.shape[1] > x.shape[2]  # the result is the same, but the smaller Gram is cheaper
+        x = x.mT if tall else x
         for _ in range(4):  # Newton-Schulz, with Jordan et al.'s coefficients
             gram = x @ x.mT
             x = torch.baddbmm(
                 x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445
             )
-        return x
+        return x.mT.contiguous() if tall else x
 
 
 class Soap(Adam):
@@ -80,7 +82,7 @@ def principal_axes(gram: Matrices) -> Matrices:
 
 
 class Optimizer:
-    """Steps all of a model's weights. The attention matrices share one shape, so they go as a stack."""
+    """Steps a model's weights. The attention matrices share one shape, so they go as a stack."""
 
     def __init__(self, model: Transformer, recipe: Recipe) -> None:
         self.recipe = recipe

@@ -90,8 +90,8 @@ class Recipe:
         )
         if activations > MAX_ACTIVATIONS:
             raise ToyError(
-                f"One step would hold {activations:,} activations, which is too large; the limit is "
-                f"{MAX_ACTIVATIONS:,}. Lower batch, the model's size or the task's length."
+                f"One step would hold {activations:,} activations, which is too large; the limit "
+                f"is {MAX_ACTIVATIONS:,}. Lower batch, the model's size or the task's length."
             )
         return config
 

@@ -45,8 +45,8 @@ class Run(Result):
             f"{name} {percent(reached[name], 2)} < {goal:.1%}" for name, goal in self.missed.items()
         ]
         return (
-            f"Trained {self.task.name} in {self.seconds:.1f} s. On {self.metrics['examples']:,} fresh "
-            f"examples, accuracy is {percent(reached['overall'], 2)} "
+            f"Trained {self.task.name} in {self.seconds:.1f} s. On {self.metrics['examples']:,} "
+            f"fresh examples, accuracy is {percent(reached['overall'], 2)} "
             f"({percent(self.metrics['sequence_accuracy'], 2)} of whole sequences)."
         ) + (
             f" The run missed its target: {', '.join(misses)}. Try more steps or another seed."

@@ -66,7 +66,7 @@ class Trainer:
         gradients = torch.autograd.grad(loss, list(self.optimizer.weights.values()))
         try:
             self.optimizer.step(gradients, self.steps_done)
-        except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
+        except torch.linalg.LinAlgError:
             raise Diverged from None
         self.steps_done += 1
         return value

@@ -32,7 +32,8 @@ class FalseClaims(Result):
             numbers=True,
         )
         return [
-            f"Head {self.head} was chosen on other lists. It finds a claim if that claim's two words get most of its attention.",
+            f"Head {self.head} was chosen on other lists. It finds a claim if that claim's two "
+            "words get most of its attention.",
             self.finds.table(),
             Figure([self.finds.chart(), example], 1),
         ]

@@ -38,7 +38,8 @@ class Located(Result):
 
     def describe(self) -> list[Block]:
         return [
-            f"A sparse mask over the queries of {len(self.mask)} heads keeps {len(self.heads)}: {listing(self.heads)}.",
+            f"A sparse mask over the queries of {len(self.mask)} heads keeps {len(self.heads)}: "
+            f"{listing(self.heads)}.",
             Figure([self.chart()]),
         ]
 

@@ -74,7 +74,7 @@ def portability(
     examples: int = 256,
     seed: int = 0,
 ) -> Portability:
-    """Causality from each language, format or question into each. Across languages, list and question both change."""
+    """Causality from each language (of list and question), format or question into each."""
     across = choose("kind of portability", across, ("languages", "formats", "questions"))
     own = asked(task, order)
     kinds = variants(filter_task(task), own, across)

@@ -45,9 +45,9 @@ def draw_pairs(
     task: Filter,
     n: int,
     rng: Generator,
-    also: Callable[[Prompts, Prompts], Flags] | None = None,
+    also: Callable[[Prompts, Prompts], Flags | np.bool] | None = None,
 ) -> tuple[Prompts, Prompts]:
-    """Sources and destinations. The target is the destination's answer under the source's predicate.
+    """Sources and destinations. The target is the latter's answer under the former's predicate.
 
     It differs from both original answers in token and in place, so that neither copying the
     source's answer nor attending to the same slot can pass for moving the predicate.
@@ -106,7 +106,7 @@ class Trials:
         seed: int,
         source_task: Filter | None = None,
         stream: Stream = Stream.EVALUATION,
-        also: Callable[[Prompts, Prompts], Flags] | None = None,
+        also: Callable[[Prompts, Prompts], Flags | np.bool] | None = None,
     ) -> "Trials":
         rng = generator(stream, seed)
         return Trials(model, task, *draw_pairs(source_task or task, task, examples, rng, also), rng)
@@ -130,7 +130,7 @@ class Trials:
 
     @cached_property
     def options(self) -> Bool[Tensor, "trial vocab"]:
-        """The tokens that could answer each destination: its items, its labels, numbers, or yes and no."""
+        """What could answer each destination: its items, its labels, numbers, or yes and no."""
         prompts, token = self.destination, self.task.vocab.index
         options = np.zeros((len(prompts.size), len(self.task.vocab)), dtype=bool)
         listed = np.where(
@@ -150,13 +150,13 @@ class Trials:
         ]
 
     def outcome(self, edits: Sequence[Edit], wanted: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Per trial: whether `wanted` (the target) wins among the options, and its logit's change."""
+        """Per trial: whether `wanted` (the target) wins among the options, and its Δlogit."""
         wanted, logits = self.target if wanted is None else wanted, self.logits(edits)
         change = (logits - self.base.logits[:, 0]).gather(1, wanted[:, None])[:, 0]
         return logits.masked_fill(~self.options, -torch.inf).argmax(1) == wanted, change
 
     def other_heads(self, heads: Sequence[str], draws: int = 4) -> Iterator[list[str]]:
-        """Random heads of the same layers that are not among `heads`: as many, if that many are left."""
+        """Random other heads of the same layers: as many, if that many are left."""
         config = self.model.config
         for _ in range(draws):
             drawn = []
