@@ -10,7 +10,7 @@ from statistics import median
 from typing import Any
 
 from toy.errors import printable
-from toy.result import Block, Chart, Figure, Heading, Heatmap, Lines, Result, Table, percent
+from toy.result import Bars, Block, Chart, Figure, Heading, Heatmap, Lines, Result, Table, percent
 from toy.studies.sweeps.census import Census, Row
 
 EDGES_DRAWN = 12
@@ -73,7 +73,9 @@ class Sweep(Result):
             # As text, a few seeds get a tick each and no tick lies between two.
             seeds = [str(row.seed) if len(rows) <= 15 else row.seed for row in rows]
             series[name] = (seeds, [math.nan if r.accuracy is None else r.accuracy for r in rows])
-        charts: list[Chart] = [Lines("Accuracy of each run", series, "seed", joined=False)]
+        charts: list[Chart] = [
+            Lines("Accuracy of each run", series, "seed", levels={"perfect": 1}, joined=False)
+        ]
         totals = sum((Counter(own.edges) for own in shown.values()), Counter[str]())
         if common := sorted(edge for edge, _ in totals.most_common(EDGES_DRAWN)):
             shares = [
@@ -82,6 +84,8 @@ class Sweep(Result):
             title = "Share of seeds with the edge"
             charts.append(
                 Heatmap(title, shares, common, list(shown), signed=False, limit=1, numbers=True)
+                if len(shown) > 1
+                else Bars(title, common, {"": [share for (share,) in shares]}, percent=True)
             )
         part = f": the first {len(shown)} of {len(drawn)} settings" * (len(shown) < len(drawn))
         return Figure(charts, caption=f"Sweep of {self.task}{part}")
