@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-all lint checkpoints
+.PHONY: setup demo test test-all lint bench checkpoints notebooks
 
 setup: .venv/installed
 
@@ -13,8 +13,9 @@ setup: .venv/installed
 demo: setup
 	@mkdir -p runs
 	@set -e; run=$$(mktemp -d runs/demo-XXXX); \
-	$(BIN)/toy train motif --out $$run; \
-	$(BIN)/toy analyze $$run --out $$run/findings.png
+	$(BIN)/toy train motif --set snapshots=12 --out $$run; \
+	$(BIN)/toy analyze $$run --out $$run/findings.png; \
+	$(BIN)/toy analyze $$run report --out $$run/report.html
 
 test: setup
 	$(BIN)/pytest -q -m "not slow"
@@ -30,3 +31,7 @@ lint: setup
 
 checkpoints: setup
 	$(BIN)/python -m toy.studies.shipped
+
+bench: setup
+	sh benchmarks/peers.sh
+	$(BIN)/python benchmarks/compare.py

@@ -3,6 +3,7 @@
 import bisect
 import heapq
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import torch
 from jaxtyping import Bool
@@ -12,6 +13,7 @@ from toy.analysis.edges import attribution
 from toy.analysis.statistics import Ratio
 from toy.intervene.graph import EdgeGraph
 from toy.intervene.rerun import Pair
+from toy.model.trace import Trace
 
 EXACT_BELOW = 80  # edges; a larger graph is first thinned by gradients
 THINNING = 0.8  # the share of edges that each such round keeps
@@ -25,12 +27,23 @@ class Judge:
     def __init__(self, graph: EdgeGraph, pairs: Sequence[Pair]) -> None:
         self.graph, self.pairs = graph, pairs
         self.worst = [pair.by_example(pair.kl(pair.other.logits)) for pair in pairs]
+        # Most edges end in the last layer or the logits, so most trials share their early layers.
+        self.early = torch.arange(len(graph)) < sum(graph.sizes[:-2])
+        self.early_runs = lru_cache(maxsize=2)(self.run_early)
+
+    def run_early(self, cut: tuple[bool, ...]) -> list[Trace]:
+        return [self.run(pair, torch.tensor(cut), pair.clean.trace) for pair in self.pairs]
+
+    def run(self, pair: Pair, cut: Mask, start: Trace) -> Trace:
+        edits = self.graph.reroute(cut, pair.other.trace)
+        return pair.model.run(start.tokens, *edits, at=start.at, resume=start)
 
     def loss(self, kept: Mask) -> Ratio:
         """1 − faithfulness."""
-        ratio = Ratio()
-        for pair, worst in zip(self.pairs, self.worst, strict=True):
-            ratio.add(pair.by_example(pair.kl(pair.rerouted(self.graph, ~kept))), worst)
+        ratio, starts = Ratio(), self.early_runs(tuple((~kept & self.early).tolist()))
+        for pair, start, worst in zip(self.pairs, starts, self.worst, strict=True):
+            logits = pair.batch.pick(self.run(pair, ~kept & ~self.early, start).logits)
+            ratio.add(pair.by_example(pair.kl(logits)), worst)
         return ratio
 
 

@@ -30,14 +30,10 @@ def run(args: argparse.Namespace) -> int:
     options = training_options(args)
 
     from toy.show.progress import training_progress
-    from toy.tasks import checked
     from toy.tasks.own import is_own
     from toy.training.loop import Finished, train
-    from toy.training.recipe import plan
     from toy.training.run import CURVE_FILE
 
-    if is_own(args.task) and not args.resume:
-        checked(plan(args.task, options)[0])
     try:
         with training_progress() as progress:
             result = train(

@@ -57,7 +57,11 @@ class Attention(nn.Module):
     ) -> Float[Tensor, "batch head pos d_head"]:
         """Queries, keys or values: `kind` is "q", "k" or "v"."""
         W, b = getattr(self, f"W_{kind.upper()}"), getattr(self, f"b_{kind.upper()}")
-        projected = torch.einsum("bhpm,hmd->bhpd", x, W[heads])
+        if x.shape[1] == 1:  # all heads read the same, so one large product serves them
+            projected = x.squeeze(1) @ W[heads].transpose(0, 1).flatten(1)
+            projected = projected.unflatten(2, (-1, W.shape[2])).transpose(1, 2)
+        else:
+            projected = torch.einsum("bhpm,hmd->bhpd", x, W[heads])
         return plus(projected, None if b is None else b[heads, None]).contiguous()
 
     @staticmethod
@@ -104,7 +108,7 @@ class Transformer(nn.Module):
         """Run the model, with `edits` applied on the way.
 
         Two arguments save work. `at` computes the last layer and the logits only at those
-        positions. `resume` is an unedited run of the same tokens, whose early layers are reused.
+        positions. `resume` is a run of the same tokens, reused up to the first edited layer.
         """
         tokens = self.checked(tokens)
         trace = Trace(self, tokens, edits, at)
@@ -127,7 +131,7 @@ class Transformer(nn.Module):
             q, k, v = qkv
             pattern = tap("pattern", block.attend(q, k, take(mask, queries)))
             z = tap("z", pattern @ v)
-            resid = asking[:, 0] + plus(block.write(z), block.b_O)
+            resid = asking.squeeze(1) + plus(block.write(z), block.b_O)
 
         if not self.blocks and resume is None:
             resid = take(resid, at)

@@ -133,7 +133,7 @@ def draw_lines(axes: Axes, chart: Lines) -> None:
         dashes = ("-", "--", ":")[index // len(PALETTE) % 3] if chart.joined else ""
         marker = "os^Dv"[index % 5] if len(x) < 20 or not chart.joined else ""
         # matplotlib hides labels that start with an underscore.
-        label = printable(name).replace("_", " ") or None
+        label = printable(name).lstrip("_") or None
         axes.plot(
             x,
             y,
@@ -170,7 +170,7 @@ def draw_lines(axes: Axes, chart: Lines) -> None:
             )
     axes.set(xlabel=chart.xlabel, ylabel=chart.ylabel)
     if any(chart.series):
-        axes.legend(ncols=1 + len(chart.series) // 9)
+        axes.legend(ncols=1 + len(chart.series) // 9, frameon=not chart.joined)
 
 
 def draw_bars(axes: Axes, chart: Bars) -> None:

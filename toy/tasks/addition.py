@@ -24,13 +24,15 @@ class Addition(Task):
 
     name = "addition"
     goals: ClassVar[Mapping[str, float]] = {"overall": 0.999}
+    # Without the long warm-up, heads settle on columns too early and some seeds miss cascades.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "default": SOAP | dict(
-            heads=3, d_model=48, d_head=24, steps=3500, warmup=400, embed_lr=0.02, clip=0.01
+            heads=3, d_model=96, d_head=16, steps=5000, lr=0.008, embed_lr=0.02,
+            warmup=2000, cooldown=0.5, clip=0.01,
         ),
-        "shipped": dict(steps=8000),
+        "shipped": dict(steps=9000, warmup=3000, seed=1),
         "published": PUBLISHED | dict(
-            d_model=48, steps=19_600, lr=2e-3, embed_lr=2e-3, final_lr=0.05, nines=0
+            d_model=48, d_head=24, steps=19_600, lr=2e-3, embed_lr=2e-3, final_lr=0.05, nines=0
         ),
     }  # fmt: skip
 

@@ -128,7 +128,7 @@ class Filter(Task):
             heads=6, d_model=64, d_head=16, batch=96, steps=2500,
             lr=0.015, weight_decay=0.3, embed_optimizer="soap",
         ),
-        "shipped": dict(steps=4500),
+        "shipped": dict(steps=4500, seed=1),
         # Few heads and a loss on the running answer: flags are then the cheaper way, when possible.
         "eager": dict(
             questions=("which", "first", "count", "any"), running=True,

@@ -23,6 +23,7 @@ class FirstUnique(Task):
 
     name = "first-unique"
     goals: ClassVar[Mapping[str, float]] = {"overall": 0.998}
+    # Without the long warm-up, about half of the seeds stall near 90%.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "default": SOAP | dict(heads=3, d_model=48, d_head=16, steps=1000, warmup=250),
         "shipped": dict(steps=2500),

@@ -29,11 +29,13 @@ class Motif(Task):
     goals: ClassVar[Mapping[str, float]] = {"overall": 0.995}
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "default": dict(
-            heads=2, d_model=48, d_head=24, batch=32, steps=1100,
-            lr=0.04, weight_decay=0.1, embed_lr=0.03, cooldown=0.9,
+            heads=2, d_model=48, d_head=24, batch=48, steps=750,
+            lr=0.04, weight_decay=0.05, embed_lr=0.03, cooldown=0.9,
         ),
-        "shipped": dict(d_model=64, d_head=32, batch=64, steps=3000, lr=0.03, weight_decay=0.05),
-        "published": PUBLISHED | dict(batch=64, steps=4000, lr=3e-3, embed_lr=3e-3),
+        "shipped": dict(batch=64, steps=2500, lr=0.03, weight_decay=0.02),
+        "published": PUBLISHED | dict(
+            d_model=64, d_head=32, batch=64, steps=4000, lr=3e-3, embed_lr=3e-3
+        ),
     }  # fmt: skip
 
     def __post_init__(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from toy.errors import ToyError, choose, require_range
 from toy.model.config import AttentionMask, Config
 from toy.options import build, names
-from toy.tasks import task_class
+from toy.tasks import checked, task_class
 from toy.tasks.task import MAX_SEED, Task
 
 MAX_ACTIVATIONS = 500_000_000  # numbers held for one step's backward pass: about 2 GB
@@ -119,4 +119,4 @@ def plan(task: str | Task, options: Mapping[str, Any]) -> tuple[Task, Recipe]:
     own = {} if isinstance(task, str) else task.options
     merged = {**tidy(cls, recipes["default"]), **tidy(cls, named), **own, **given}
     task_options = {key: merged.pop(key) for key in names(cls) if key in merged}
-    return build(cls, task_options), build(Recipe, merged)
+    return checked(build(cls, task_options)), build(Recipe, merged)
