@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from toy import __version__
-from toy.cli import analyze, audit, export, listing, sweep, train
+from toy.cli import analyze, audit, export, listing, mystery, notebooks, sweep, train
 from toy.errors import ToyError, printable
 
 COMMANDS = {
@@ -16,6 +16,8 @@ COMMANDS = {
     "audit": audit,
     "sweep": sweep,
     "export": export,
+    "notebooks": notebooks,
+    "mystery": mystery,
     "list": listing,
 }
 

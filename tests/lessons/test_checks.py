@@ -1,0 +1,209 @@
+"""Each check passes the lesson's solution and other right answers, and names the usual mistakes.
+
+Answers are the lessons' own solutions with one piece of text replaced. The checks compute their
+mistakes in another way, so the two have to agree.
+"""
+
+import ast
+import re
+from functools import cache
+
+import pytest
+import torch
+
+import toy
+from toy.lessons.build import SOLUTION, SOURCES
+from toy.lessons.checks import EXERCISES, LESSONS, check
+
+MODELS = ("motif", "motif", "motif", "first-unique", "addition", "filter", "motif")
+LESSON_OF = {f.__name__: i for i, lesson in enumerate(LESSONS) for f in lesson.EXERCISES}
+load = cache(toy.load)
+
+# exercise, text of the solution, its replacement, and what the verdict must say
+MISTAKES = [
+    ("attention_pattern", " / q.shape[-1] ** 0.5", "", "√d_head"),
+    ("attention_pattern", "q @ k.T", "k @ q.T", "transposed"),
+    ("attention_pattern", ".triu(1)", ".triu(2)", "off by one"),
+    ("attention_pattern", ".triu(1)", ".triu(0)", "nan"),
+    ("attention_pattern", ".triu(1)", ".tril(-1)", "mask is transposed"),
+    ("attention_pattern", "-torch.inf", "0", "-inf"),
+    ("attention_pattern", "softmax(-1)", "softmax(0)", "over queries"),
+    ("attention_pattern", ".masked_fill(future, -torch.inf)", "", "future"),
+    ("attention_pattern", "return ", "", "returned nothing"),
+    ("head_output", "return pattern @", "return pattern.T @", "transposed"),
+    ("head_output", "x @ W_Q, x @ W_K", "x @ W_K, x @ W_Q", "swapped"),
+    ("head_output", " @ W_O", "", "shape"),
+    ("forward", "block.norm(stream)", "stream", "LayerNorm before the heads"),
+    ("forward", "model.norm(stream)", "stream", "LayerNorm before the unembedding"),
+    ("forward", " + model.W_pos[: len(tokens)]", "", "position embedding"),
+    ("forward", "x = block", "x = stream = block", "overwrites"),
+    ("previous_token_head", "diag(-1)", "diag(1)", "transposed"),
+    ("previous_token_head", "ones(15).diag(-1)", "eye(16)", "Off by one"),
+    ("previous_token_head", "20 * ", "", "softly"),
+    ("previous_token_head", "TOKEN, PREVIOUS", "PREVIOUS, TOKEN", "OV transposed"),
+    ("induction_head", "TOKEN, PREVIOUS", "PREVIOUS, TOKEN", "QK is transposed"),
+    ("induction_head", "TOKEN, PREVIOUS", "TOKEN, TOKEN", "Off by one"),
+    ("induction_head", "TOKEN, ANSWER", "ANSWER, TOKEN", "OV transposed"),
+    ("induction_head", "TOKEN, ANSWER", "PREVIOUS, ANSWER", "TOKEN to ANSWER"),
+    ("copy_accuracy", "period:-1] == tokens[:, period + 1", "period:] == tokens[:, period", "i + 1"),
+    ("copy_accuracy", "period:-1] == tokens[:, period + 1", ":-1] == tokens[:, 1", "first motif"),
+    ("copy_accuracy", "period:-1] == tokens[:, period + 1", "period - 1:-1] == tokens[:, period", "Off"),
+    ("attention_by_distance", "(-d,", "(d,", "Transposed"),
+    ("attention_by_distance", ".mean()", ".sum() / pattern[:, 0].numel()", "Average only"),
+    ("draw_periods", "integers(4, 13, size=n)", "choice([4, 8, 16], n)", "divide 16"),
+    ("draw_periods", "size=n)", "size=1).repeat(n)", "same period"),
+    ("draw_periods", "13", "30", "from 2 to 16"),
+    ("induction_score", "[:, :, 1:]", "[:, :, :-1]", "Off by one"),
+    ("induction_score", "[keys.any(-1)]", "", "Average only"),
+    ("previous_token_score", "(-1,", "(1,", "Transposed"),
+    ("previous_token_score", "(-1,", "(0,", "Off by one"),
+    ("ablated_accuracy", "[batch.scored]", "", "batch.scored"),
+    ("ablated_accuracy", ", *edits", "", "Nothing is ablated"),
+    ("ablated_accuracy", "batch.targets", "batch.tokens", "Off by one"),
+    ("mean_baseline", "(0, 1)", "0", "Average positions"),
+    ("mean_baseline", "(0, 1)", "", "one number"),
+    ("resample_baseline", "roll(1, 0)", "roll(1, 1)", "whole examples"),
+    ("resample_baseline", ".roll(1, 0)", "[torch.randperm(len(z))]", "keep their own"),
+    ("minimal_sets", "not any(smaller <= candidate for smaller in found) and ", "", "not minimal"),
+    ("minimal_sets", "len(heads) + 1", "2", "missing"),
+    ("direct_logits", 'centre(part) / scale(trace["final"])', "part", "forgot LayerNorm"),
+    ("direct_logits", 'trace["final"]', "part", "own scale"),
+    ("direct_logits", "centre(part)", "part", "centres"),
+    ("ov_circuit", "centre(written) @ model.W_U", "(centre(written) @ model.W_U).T", "transposed"),
+    ("ov_circuit", "centre(model.W_E)", "model.W_E", "first LayerNorm"),
+    ("through_head", '.pattern"]', '.pattern"].mT', "transposed"),
+    ("through_head", "{layer}.resid", "{layer + 1}.resid", "Off by one"),
+    ("through_head", "@ x @", "@ part @", "forgot LayerNorm"),
+    ("without_composition", "x - ours + theirs", "x + ours - theirs", "sign"),
+    ("without_composition", "x - ours + theirs", 'other["1.resid"]', "embedding changed"),
+    ("flip_carry", "a // 1000 * 1000 + x", "x", "first digit changed"),
+    ("flip_carry", "!=", "==", "carry is the same"),
+    ("flip_carry", "b % 1000 >= 1000", "b % 1000 > 1000", "carry is the same"),
+    ("logit_difference", "rows, -1", "rows, -2", "Off by one"),
+    ("logit_difference", "return (", "return -(", "sign"),
+    ("patch_head", ":, pos]", ":, :]", "Every position"),
+    ("patch_head", ":, pos]", ":, pos - 1]", "Off by one"),
+    ("faithfulness", "log_p.exp() * (log_p - log_q)", "log_q.exp() * (log_q - log_p)", "reversed"),
+    ("faithfulness", "keep_only", "cut_edges", "Keep them"),
+    ("faithfulness", "[:, -1]", "", "last position"),
+    ("prune", "score(rest) >= threshold", "False", "can still go"),
+    ("prune", "score(rest) >= threshold", "True", "spare together"),
+    ("moved_answer", "word in source", "word in destination", "destination's answer"),
+    ("moved_answer", "word in destination", "word in source", "source's answer"),
+    ("transplant", "{head}.q", "{head}.z", "output"),
+    ("transplant", "pos=-1", "pos=-2", "Off by one"),
+    ("causality", "options.gather(1, slot)[:, 0]", "logits.argmax(1)", "whole vocabulary"),
+    ("causality", "options.gather(1, slot)", "slot", "slot"),
+    ("swap_flags", ", pos=items", "", "question was swapped"),
+    ("swap_flags", "model.config.n_layers", "1", "every layer"),
+    ("principal_projection", "z - z.mean(0)", "z", "Centre"),
+    ("principal_projection", "Vh[:rank]", "Vh.T[:rank]", "transposed"),
+    ("principal_projection", ":rank]", ": rank + 1]", "Off by one"),
+    ("squeeze", " + centre", "", "centre back"),
+    ("squeeze", "(z - centre)", "z", "Subtract"),
+    ("fidelity", ".softmax(-1)", "", "probabilities"),
+    ("fidelity", "dim=-1", "dim=0", "Transposed"),
+    ("fidelity_at_rank", "run(fitting)", "run(batch.tokens)", "batch that judges"),
+    ("fidelity_at_rank", "compression, heads", "compression, heads[-1:]", "Only one head"),
+]  # fmt: skip
+
+ALTERNATIVES = [
+    ("attention_pattern", "-torch.inf).softmax(-1)", "-1e9).double().softmax(-1).numpy()"),
+    ("previous_token_head", "20 * torch.ones(15).diag(-1)", "9 * torch.ones(15).diag(-1) - 4"),
+    ("induction_head", "10 * torch.eye(8)", "torch.eye(8) - 3"),
+    ("copy_accuracy", ".mean()", ".mean().item()"),
+    ("draw_periods", "rng.integers(4, 13, size=n)", "rng.choice([5, 7, 9, 11], n).tolist()"),
+    ("resample_baseline", "roll(1, 0)", "flip(0)"),
+    ("minimal_sets", "return found", "return [sorted(s) for s in reversed(found)]"),
+    ("ov_circuit", "@ model.W_U", "@ model.W_U / 7"),
+    ("prune", "in list(kept)", "in kept[::-1]"),
+    ("principal_projection", "torch.linalg.svd(z - z.mean(0), full_matrices=False).Vh", "torch.linalg.eigh(z.T.cov()).eigenvectors.T.flip(0)"),
+]  # fmt: skip
+
+
+def source_of(lesson):
+    return next(SOURCES.glob(f"{lesson + 1}-*.md")).read_text(encoding="utf-8")
+
+
+def answer(name, old="", new="", stub=False):
+    """The lesson's function `name`, among its imports and other functions, with `old` replaced."""
+    text = source_of(LESSON_OF[name])
+    text = SOLUTION.sub("    raise NotImplementedError\n", text) if stub else text
+    code, namespace = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {}
+    for node in ast.parse(code).body:
+        if isinstance(node, ast.Import | ast.ImportFrom | ast.FunctionDef):
+            piece = ast.get_source_segment(code, node)
+            if old and getattr(node, "name", "") == name:
+                header, mark, body = piece.partition("# solution")
+                assert old in body
+                piece = header + mark + body.replace(old, new)
+            exec(piece, namespace)
+    return namespace[name]
+
+
+def marked(name, *change, **options):
+    torch.manual_seed(0)
+    return check(answer(name, *change, **options), *load(MODELS[LESSON_OF[name]]))
+
+
+@pytest.mark.parametrize("name", EXERCISES)
+def test_the_solution_passes_and_the_stub_fails(name):
+    verdict, stub = marked(name), marked(name, stub=True)
+    assert verdict.passed, verdict.message
+    assert not stub.passed and "Not written yet" in stub.message
+    assert verdict.charts and stub.charts
+
+
+@pytest.mark.parametrize(("name", "old", "new", "advice"), MISTAKES)
+def test_a_usual_mistake_is_named(name, old, new, advice):
+    verdict = marked(name, old, new)
+    assert not verdict.passed
+    assert advice in verdict.message
+
+
+@pytest.mark.parametrize(("name", "old", "new"), ALTERNATIVES)
+def test_another_right_answer_passes(name, old, new):
+    verdict = marked(name, old, new)
+    assert verdict.passed, verdict.message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lesson", range(len(LESSONS)))
+def test_checks_work_on_a_model_of_another_seed_and_shape(lesson):
+    shape = dict(heads=3 + lesson % 2, d_model=28, d_head=10)
+    run = toy.train(MODELS[lesson], seed=7 + lesson, steps=120, warmup=20, **shape)
+    for exercise in LESSONS[lesson].EXERCISES:
+        verdict = check(answer(exercise.__name__), run.model, run.task)
+        assert verdict.passed, (exercise.__name__, verdict.message)
+
+
+@pytest.mark.parametrize("lesson", range(len(LESSONS)))
+def test_a_lesson_has_all_its_parts(lesson):
+    opening, *exercises = source_of(lesson).split("\n## Exercise ")
+    assert "**Goals.**" in opening and "**Prerequisites.**" in opening
+    assert len(exercises) == len(LESSONS[lesson].EXERCISES) >= 4
+    assert sum("**Predict.**" in text for text in exercises) >= 2
+    for text, exercise in zip(exercises, LESSONS[lesson].EXERCISES, strict=True):
+        assert "\nHint: " in text and "# solution" in text
+        assert f"check({exercise.__name__}, " in text
+        assert any(name == exercise.__name__ for name, *_ in MISTAKES)
+
+
+def test_an_answer_cannot_damage_the_students_model():
+    def ablated_accuracy(model, batch, heads, change):
+        model.blocks[0].W_O.zero_()
+        return 0.5
+
+    model, task = toy.load("motif")
+    assert "changed the model's weights" in check(ablated_accuracy, model, task).message
+    assert model.blocks[0].W_O.any()
+
+
+def test_misuse_is_explained():
+    model, task = load("motif")
+    with pytest.raises(toy.ToyError, match="function itself"):
+        check(torch.zeros(3), model, task)
+    with pytest.raises(toy.ToyError, match="Unknown exercise"):
+        check(lambda: 0, model, task)
+    with pytest.raises(toy.ToyError, match="Addition task"):
+        check(answer("prune"), model, task)

@@ -1,0 +1,23 @@
+"""Copy the course's notebooks to a folder. No file is ever replaced."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from toy.errors import printable
+from toy.lessons.notebooks import copy_notebooks
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument("--no-solutions", action="store_true", help="leave out DIR/solutions/")
+
+
+def run(args: argparse.Namespace) -> int:
+    folder = args.folder.expanduser()
+    written, kept = copy_notebooks(folder, solutions=not args.no_solutions)
+    print(printable(f"Copied {len(written)} notebooks to {folder}."))
+    if kept:
+        print(f"Kept the {len(kept)} that were already there. Delete one to get a fresh copy.")
+    print(printable(f"Open them with: jupyter lab {shlex.quote(str(folder))}"))
+    return 0

@@ -1,0 +1,1 @@
+"""The course: `check` marks an exercise, and `grade` marks a claim about a mystery model."""

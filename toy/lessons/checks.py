@@ -1,0 +1,35 @@
+"""`check` finds an exercise by the name of the student's function."""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+
+from toy.errors import ToyError, unknown
+from toy.lessons import attention, dimensions, filters, heads, patching, paths, shortcut
+from toy.lessons.exercise import Answer, Exercise, Verdict
+from toy.model.transformer import Transformer
+from toy.tasks.task import Task
+from toy.training.checkpoint import require_fit
+
+LESSONS = (attention, shortcut, heads, paths, patching, filters, dimensions)
+EXERCISES: Mapping[str, Callable[..., Exercise]] = {
+    build.__name__: build for lesson in LESSONS for build in lesson.EXERCISES
+}
+
+
+def check(answer: Answer, model: Transformer, task: Task) -> Verdict:
+    """Mark a function from a lesson, on your own model, and draw what it computes."""
+    if not callable(answer):
+        raise ToyError("Give check your function itself, not its result: check(f, model, task).")
+    if (name := getattr(answer, "__name__", "")) not in EXERCISES:
+        raise unknown("exercise", name, EXERCISES)
+    build = EXERCISES[name]
+    wanted = inspect.get_annotations(build)["task"]
+    if not isinstance(model, Transformer) or not isinstance(task, wanted):
+        raise ToyError(
+            f"{name} is checked on a model and its {wanted.__name__} task. "
+            "Run the lesson's first cells again."
+        )
+    require_fit(model, task)
+    # A copy, since an answer may write to the weights.
+    return build(copy.deepcopy(model), task).mark(answer)

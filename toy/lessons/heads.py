@@ -1,0 +1,192 @@
+"""Lesson 3: scores, ablation, baselines and redundancy."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+from toy.intervene.edits import edit
+from toy.lessons.exercise import Answer, Exercise, numbers, require
+from toy.lessons.pictures import Picture, bars
+from toy.lessons.shortcut import for_each_head, patterns_of
+from toy.model.transformer import Transformer
+from toy.result import listing
+from toy.tasks.batch import Batch
+from toy.tasks.motif import Motif
+
+Change = Callable[[Tensor], Tensor]
+
+
+def accuracy_with(model: Transformer, batch: Batch, sites: Iterable[str], change: Change) -> Tensor:
+    logits = model.run(batch.tokens, *(edit(site, change) for site in sites)).logits
+    return (logits.argmax(-1) == batch.targets)[batch.scored].float().mean()
+
+
+def previous_token_score(model: Transformer, task: Motif) -> Exercise:
+    patterns, heads = patterns_of(model, task.sample(24).tokens), model.config.heads
+
+    def diagonal(offset: int) -> Tensor:
+        return patterns.diagonal(offset, 2, 3).mean((1, 2))
+
+    slips = {
+        "Off by one: this is each position's attention to itself.": diagonal(0),
+        "Transposed: you read the next position, which is always masked.": diagonal(1),
+        "Leave out position 0, which has no predecessor.": diagonal(-1) * (1 - 1 / task.length),
+    }
+    return Exercise(
+        for_each_head(patterns),
+        diagonal(-1),
+        lambda got: bars("Previous-token score", heads, got),
+        slips,
+        remark=lambda got: f"Head {heads[got.argmax()]} scores highest, with {got.max():.2f}.",
+    )
+
+
+def ablated_accuracy(model: Transformer, task: Motif) -> Exercise:
+    batch, heads = task.sample(48), model.config.heads
+    sets = [[], *([head] for head in heads), heads[-model.config.n_heads :]]
+    everywhere = Batch(batch.tokens, batch.targets, batch.present, batch.lengths)
+    shifted = Batch(batch.tokens, batch.targets.roll(-1, 1), batch.scored, batch.lengths)
+    unshifted = Batch(batch.tokens, batch.tokens, batch.scored, batch.lengths)
+
+    def table(on: Batch, sites: Callable[[list[str]], list[str]] = list) -> Tensor:
+        return torch.stack([accuracy_with(model, on, sites(s), torch.zeros_like) for s in sets])
+
+    def ask(f: Answer) -> Tensor:
+        weights = [weight.clone() for weight in model.parameters()]
+        got = torch.stack([numbers(f(model, batch, list(s), torch.zeros_like)) for s in sets])
+        unchanged = all(map(torch.equal, weights, model.parameters()))
+        require(unchanged, "You changed the model's weights. Pass edits to model.run instead.")
+        return got
+
+    slips = {
+        "Nothing is ablated. Pass the edits to model.run.": table(batch, lambda _: []),
+        "Only one head of a set is ablated. Use one run.": table(batch, lambda s: s[-1:]),
+        "Count only the positions in batch.scored.": table(everywhere),
+        "Off by one: batch.targets is shifted already.": table(shifted),
+        "Off by one: compare with batch.targets, not batch.tokens.": table(unshifted),
+    }
+    labels = ["nothing", *heads]  # the last set is not drawn: it would give away a later exercise
+    return Exercise(
+        ask,
+        table(batch),
+        lambda got: bars("Accuracy with one head zeroed", labels, got[:-1], percent=True),
+        slips,
+    )
+
+
+def beside_zero(model: Transformer, batch: Batch, name: str) -> Callable[[Change], Picture]:
+    def draw(change: Change) -> Picture:
+        heads = model.config.heads
+        series = {
+            label: [accuracy_with(model, batch, [head], own) for head in heads]
+            for label, own in (("zero", torch.zeros_like), (name, change))
+        }
+        return bars("Accuracy with one head ablated", heads, series, percent=True)
+
+    return draw
+
+
+def as_change(f: Answer, z: Tensor) -> Change:
+    """The student's baseline as an edit, once it is known to give the shape of `z`."""
+    numbers(f(z.clone()), z)
+    return lambda value: numbers(f(value.clone()), value)
+
+
+def mean_baseline(model: Transformer, task: Motif) -> Exercise:
+    batch = task.sample(48)
+    z = model.run(batch.tokens)[f"{model.config.heads[-1]}.z"]
+
+    def judge(change: Change) -> None:
+        def averages(*axes: int) -> bool:
+            return torch.allclose(change(z), z.mean(axes, keepdim=True).expand_as(z), atol=1e-4)
+
+        require(not averages(0), "Each position keeps a mean of its own. Average positions too.")
+        require(not averages(1), "Each example keeps a mean of its own. Average examples too.")
+        require(not averages(0, 1, 2), "That is one number. Keep a mean for each dimension.")
+        require(averages(0, 1), "Every position of every example should hold the same mean vector.")
+
+    return Exercise(
+        lambda f: as_change(f, z),
+        lambda value: value.mean((0, 1)).expand_as(value),
+        beside_zero(model, batch, "mean"),
+        judge=judge,
+    )
+
+
+def resample_baseline(model: Transformer, task: Motif) -> Exercise:
+    batch = task.sample(48)
+    z = torch.randn(48, task.length, 5, generator=torch.Generator().manual_seed(0))
+
+    def judge(change: Change) -> None:
+        # A shuffle may happen to move every row, so one draw is not enough.
+        for drawn in (change(z) for _ in range(20)):
+            matches = (drawn[:, None] == z).flatten(2).all(2)
+            require(
+                matches.any(1).all(), "Move whole examples: axis 0, not positions or dimensions."
+            )
+            require(not matches.diagonal().any(), "Some examples keep their own value.")
+            require(matches.any(0).sum() > 1, "Every example gets the same donor. Vary it.")
+
+    return Exercise(
+        lambda f: as_change(f, z),
+        lambda value: value.roll(1, 0),
+        beside_zero(model, batch, "resample"),
+        judge=judge,
+    )
+
+
+def minimal_sets(model: Transformer, task: Motif) -> Exercise:
+    batch, heads = task.sample(32), model.config.heads
+
+    @cache
+    def accuracy(members: frozenset[str]) -> float:
+        return float(accuracy_with(model, batch, members, torch.zeros_like))
+
+    def breaks(members: Iterable[str]) -> bool:
+        return accuracy(frozenset(members)) < 0.5 * accuracy(frozenset())
+
+    def search(names: list[str], test: Callable[[Iterable[str]], bool]) -> set[frozenset[str]]:
+        found: set[frozenset[str]] = set()
+        for size in range(1, len(names) + 1):
+            candidates = map(frozenset, combinations(names, size))
+            found |= {s for s in candidates if not any(f < s for f in found) and test(s)}
+        return found
+
+    def planted(members: Iterable[str]) -> bool:
+        """A model may happen to have no redundancy, so the search is tried on this case too."""
+        return any(set(group) <= set(members) for group in ("a", "bc", "cde"))
+
+    cases = [(heads, breaks), (list("abcde"), planted)]
+    expected = [search(*case) for case in cases]
+
+    def ask(f: Answer) -> list[set[frozenset[str]]]:
+        results = [f(list(names), test) for names, test in cases]
+        require(results[0] is not None, "Your function returned nothing. End it with `return`.")
+        results = [list(result) for result in results]
+        flat = any(isinstance(group, str) for result in results for group in result)
+        require(not flat, "Return a list of sets, even where a set has one head.")
+        return [set(map(frozenset, result)) for result in results]
+
+    def judge(got: list[set[frozenset[str]]]) -> None:
+        for found, wanted, (_, test) in zip(got, expected, cases, strict=True):
+            require(all(map(test, found)), "One of your sets does not break the model.")
+            require(found <= wanted, "One of your sets is not minimal: a part of it is enough.")
+            require(found == wanted, "A set is missing. Try every size, and do not stop early.")
+
+    def draw(got: list[set[frozenset[str]]]) -> Picture:
+        singles = {frozenset([head]) for head in heads}
+        shown = sorted(singles | got[0], key=lambda group: (len(group), sorted(group)))
+        labels = [" + ".join(sorted(group)) + " (minimal)" * (group in got[0]) for group in shown]
+        return bars("Accuracy when zeroed", labels, [*map(accuracy, shown)], percent=True)
+
+    def remark(got: list[set[frozenset[str]]]) -> str:
+        hidden = sorted({head for group in got[0] if len(group) > 1 for head in group})
+        return f"Heads that break the model only together with others: {listing(hidden)}."
+
+    return Exercise(ask, expected, draw, judge=judge, remark=remark)
+
+
+EXERCISES = (previous_token_score, ablated_accuracy, mean_baseline, resample_baseline, minimal_sets)

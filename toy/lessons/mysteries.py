@@ -1,0 +1,153 @@
+"""The challenges: opening a mystery model, grading a claim about it, and making a fresh one."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from toy.analysis.circuit import measure
+from toy.analysis.data import Data
+from toy.errors import ToyError, choose
+from toy.files import write_atomically
+from toy.intervene.graph import EdgeGraph
+from toy.lessons.notebooks import NOTEBOOKS, require_folder
+from toy.model.transformer import Transformer
+from toy.options import build
+from toy.result import Block, Figure, Graph, Result, Table, listing
+from toy.tasks.mysteries import MYSTERIES, Mystery
+from toy.tasks.task import Task
+from toy.training.checkpoint import PathLike, load, save
+from toy.training.loop import train
+from toy.training.run import Run
+
+ENOUGH = 0.9  # the faithfulness that a claim must reach
+LEFT_OVER = 0.5  # the most faithfulness that the model may keep without the claimed edges
+NEGLIGIBLE = 0.005  # a part that adds less than this, to a claim that holds without it, is padding
+ATTEMPTS = 3
+MODEL_FILE, NOTEBOOK_FILE = "mystery.safetensors", "challenge.ipynb"
+
+
+def open_mystery(name: PathLike) -> tuple[Transformer, Mystery]:
+    """A mystery model and its task."""
+    model, _ = load(name)
+    stored = model.about.get("task") or {}
+    for cls in MYSTERIES.values():
+        if cls.name == stored.get("name"):
+            return model, build(cls, stored["options"])
+    raise ToyError(f"{name} is not a mystery model. Open it with toy.load.")
+
+
+@dataclass(frozen=True)
+class Test:
+    name: str
+    found: str
+    passed: bool
+
+
+@dataclass(repr=False)
+class Grade(Result):
+    passed: bool
+    tests: list[Test]
+    # What each edge adds to faithfulness. Only after a pass, since it would give the answer away.
+    worth: dict[str, float]
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def describe(self) -> list[Block]:
+        rows = [["✓" if test.passed else "✗", test.name, test.found] for test in self.tests]
+        table = Table(["", "test", "found"], rows)
+        if not self.passed:
+            return ["✗ Not solved yet.", table]
+        edges = [(*edge.partition("->")[::2], worth) for edge, worth in self.worth.items()]
+        return ["✓ Solved.", table, Figure([Graph("Your circuit", edges, {})])]
+
+
+def grade(
+    model: Transformer,
+    task: Task,
+    heads: str | Iterable[str],
+    edges: str | Iterable[str] = (),
+    *,
+    examples: int = 512,
+    seed: int = 0,
+) -> Grade:
+    """Test a claim by intervention. There is no answer key: any circuit that holds up passes."""
+    data, graph = Data(model, task, examples, seed), EdgeGraph(model.config)
+    named = model.config.select(heads)
+    if isinstance(edges, str):
+        edges = re.findall(r"[^\s,]+", re.sub(r"\s*(-?>|→)\s*", "->", edges))
+    kept = graph.mask(edges)
+    indices = kept.nonzero()[:, 0].tolist()
+
+    def among(members: Sequence[str]) -> torch.Tensor:
+        nodes = {"embed", "logits", *members}
+        return torch.tensor([{edge.source, edge.reader} <= nodes for edge in graph.edges])
+
+    def trial(whole: torch.Tensor, lesser: list[torch.Tensor]) -> tuple[float, list[float], int]:
+        """The faithfulness of `whole`, what it loses in each of `lesser`, and how much is padding."""
+        own, *rest = (score.faithfulness for score in measure(data, graph, [whole, *lesser]))
+        padding = sum(other >= ENOUGH and own - other < NEGLIGIBLE for other in rest)
+        return own, [own - other for other in rest], padding
+
+    without_one = [among([other for other in named if other != head]) for head in named]
+    of_heads, _, spare_heads = trial(among(named), without_one)
+    of_edges, worth, spare_edges = trial(
+        kept, [kept.index_fill(0, torch.tensor(index), False) for index in indices]
+    )
+    left = measure(data, graph, [~kept])[0].faithfulness
+    used = {node for i in indices for node in (graph.edges[i].source, graph.edges[i].reader)}
+    odd = sorted(set(named) ^ (used - {"embed", "logits"}))
+    if not odd and of_edges >= ENOUGH and not spare_edges:  # such edges vouch for their heads
+        of_heads, spare_heads = max(of_heads, of_edges), 0
+
+    def enough(part: str, value: float) -> Test:
+        found = f"faithfulness {value:z.3f}; it takes {ENOUGH}"
+        return Test(f"Your {part}s are enough", found, value >= ENOUGH)
+
+    def lean(part: str, spare: int, count: int, value: float) -> Test:
+        found = f"{spare} of {count} could go" if value >= ENOUGH else "tested once they are enough"
+        return Test(f"No {part} is padding", found, value >= ENOUGH and not spare)
+
+    tests = [
+        enough("head", of_heads),
+        lean("head", spare_heads, len(named), of_heads),
+        Test("Your edges join those heads", f"heads in only one list: {listing(odd)}", not odd),
+        enough("edge", of_edges),
+        lean("edge", spare_edges, len(indices), of_edges),
+        Test("The model needs your edges", f"faithfulness {left:z.3f} without", left <= LEFT_OVER),
+    ]
+    passed = all(test.passed for test in tests)
+    names = [str(graph.edges[index]) for index in indices]
+    return Grade(passed, tests, dict(zip(names, worth, strict=True)) if passed else {})
+
+
+def train_mystery(level: str, seed: int) -> Run:
+    """`seed` chooses the task's secret and the first weights, and so which heads do what."""
+    task = MYSTERIES[choose("level", level, MYSTERIES)](secret=seed)
+    for attempt in range(ATTEMPTS):
+        run = train(task, seed=seed ^ (attempt << 24))
+        if run.status == "interrupted":
+            raise KeyboardInterrupt
+        if run.status == "finished" and not run.missed:
+            return run
+    raise ToyError(f"No model learned this secret in {ATTEMPTS} runs. Choose another --seed.")
+
+
+def make_mystery(level: str, seed: int, folder: Path) -> Run:
+    """Writes a fresh model to `folder`, with the challenge's notebook and its worked solution."""
+    level = choose("level", level, MYSTERIES)
+    require_folder(folder)
+    # Each notebook, and the way from its folder to the model.
+    notebooks = {Path(): MODEL_FILE, Path("solutions"): f"../{MODEL_FILE}"}
+    for path in (folder / MODEL_FILE, *(folder / place / NOTEBOOK_FILE for place in notebooks)):
+        if path.exists():
+            raise ToyError(f"{path} already exists. Choose another --out.")
+    run = train_mystery(level, seed)
+    save(run.model, folder / MODEL_FILE, run.task)
+    for place, route in notebooks.items():
+        text = next((NOTEBOOKS / place).glob(f"challenge-*-{level}.ipynb")).read_text("utf-8")
+        write_atomically(folder / place / NOTEBOOK_FILE, text.replace(f"mystery-{level}", route))
+    return run

@@ -1,0 +1,226 @@
+"""Lesson 5: counterfactuals, patching and pruning, on the carry into a sum's first digit."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from jaxtyping import Int
+from torch import Tensor
+
+from toy.intervene.edits import patch
+from toy.intervene.graph import EdgeGraph, keep_only
+from toy.lessons.exercise import Answer, Exercise, numbers, require
+from toy.lessons.pictures import Picture, bars, graph, heatmap, lines
+from toy.model.trace import Trace
+from toy.model.transformer import Transformer
+from toy.tasks.addition import Addition
+
+Sums = Int[Tensor, "batch 2"]  # the two operands of each
+THRESHOLD = 0.9
+
+
+def unit(task: Addition) -> int:
+    """What a 1 in the first column is worth."""
+    return int(10 ** (task.digits - 1))
+
+
+def carry_pairs(task: Addition, n: int) -> tuple[Sums, Sums]:
+    """Sums, and partners that have the same first digits and the other carry into them."""
+    sums = torch.as_tensor(np.random.default_rng(0).integers(5 * unit(task), size=(2 * n + 8, 2)))
+    rest = sums % unit(task)
+    # Each lower digit d becomes 9 - d. That flips the carry unless the lower columns are all 9s.
+    usable = rest.sum(1) != unit(task) - 1
+    return sums[usable][:n], (sums - 2 * rest + unit(task) - 1)[usable][:n]
+
+
+def prompts(task: Addition, sums: Sums) -> Int[Tensor, "batch pos"]:
+    return torch.tensor([task.encode(f"{a}+{b}=") for a, b in sums.tolist()])
+
+
+def runs(model: Transformer, task: Addition, n: int) -> tuple[Trace, Trace, Tensor, Tensor]:
+    """Both runs of `n` pairs, and the first digit of each one's sum."""
+    clean, other = carry_pairs(task, n)
+    right, wrong = (sums.sum(1) // unit(task) for sums in (clean, other))
+    return model.run(prompts(task, clean)), model.run(prompts(task, other)), right, wrong
+
+
+def margin(values: Tensor, right: Tensor, wrong: Tensor) -> Tensor:
+    rows = torch.arange(len(right))
+    return (values[..., rows, right] - values[..., rows, wrong]).mean(-1)
+
+
+def places(task: Addition) -> list[str]:
+    a, b = ([f"{name}{column + 1}" for column in range(task.digits)] for name in "ab")
+    return [*a, "+", *b, "="]
+
+
+def flip_carry(model: Transformer, task: Addition) -> Exercise:
+    (sums, partners), size = carry_pairs(task, 200), unit(task)
+    # The boundary cases: the lower columns fall one short of a carry, and just reach it.
+    edge = torch.tensor([[size + size // 2, size // 2 - 1], [size + size // 2, size // 2]])
+    sums, partners = torch.cat([sums, edge]), torch.cat([partners, edge.flip(0)])
+
+    def ask(f: Answer) -> Sums:
+        got = torch.stack([numbers(f(a, b), (2,)) for a, b in sums.tolist()]).long()
+        require(((got >= 0) & (got < 5 * size)).all(), f"Keep operands from 0 to {5 * size - 1}.")
+        return got
+
+    def judge(got: Sums) -> None:
+        moved = (got // size != sums // size).any(1)
+        same = got.sum(1) // size == sums.sum(1) // size
+        for failed, advice in (
+            (moved, "A first digit changed, so the pair differs in more than the carry"),
+            (same, "The carry is the same, so the answer is too, and patching would show nothing"),
+        ):
+            (a, b), (c, d) = (x[failed.byte().argmax()].tolist() for x in (sums, got))
+            require(not failed.any(), f"{advice}: {a}+{b} became {c}+{d}.")
+
+    def draw(got: Sums) -> Picture:
+        changed = (prompts(task, sums) != prompts(task, got)).float().mean(0)
+        return bars("How often each token changes", places(task), changed, percent=True)
+
+    return Exercise(ask, partners, draw, judge=judge)
+
+
+def logit_difference(model: Transformer, task: Addition) -> Exercise:
+    clean, other, right, wrong = runs(model, task, 64)
+    logits = torch.stack([clean.logits, other.logits])
+    slips = {
+        "Off by one: the first digit is predicted at =, the last position.": logits[:, :, -2],
+        "These are probabilities, which saturate. Use logits.": logits[:, :, -1].softmax(-1),
+    }
+    return Exercise(
+        lambda f: torch.stack([numbers(f(own, right, wrong)) for own in logits]),
+        margin(logits[:, :, -1], right, wrong),
+        lambda got: bars("Logit difference", ["clean", "counterfactual"], got),
+        {advice: margin(values, right, wrong) for advice, values in slips.items()},
+    )
+
+
+def patch_head(model: Transformer, task: Addition) -> Exercise:
+    clean, other, right, wrong = runs(model, task, 16)
+    heads, length = model.config.heads, clean.tokens.shape[1]
+
+    def sweep(run: Callable[[str, int], Tensor]) -> Tensor:
+        rows = [[run(head, pos)[:, -1] for pos in range(length)] for head in heads]
+        return torch.stack([torch.stack(row) for row in rows])
+
+    def patched(into: Trace, donor: Trace, head: str, pos: int | None) -> Tensor:
+        return model.run(into.tokens, patch(head, donor, pos)).logits
+
+    expected = sweep(lambda head, pos: patched(clean, other, head, pos))
+    everywhere = torch.stack([patched(clean, other, head, None)[:, -1] for head in heads])
+    slips = {
+        "Every position is patched. Replace only `pos`.": everywhere[:, None],
+        "Off by one: you patch the position before `pos`.": expected.roll(1, 1),
+        "The runs are swapped. Run the clean tokens, and take z from the other.": sweep(
+            lambda head, pos: patched(other, clean, head, pos)
+        ),
+    }
+
+    def draw(got: Tensor) -> Picture:
+        top, bottom = (margin(run.logits[:, -1], right, wrong) for run in (clean, other))
+        share = (top - margin(got, right, wrong)) / (top - bottom)
+        return heatmap("Share of the logit difference lost", share, heads, places(task), limit=1)
+
+    return Exercise(
+        lambda f: sweep(lambda head, pos: numbers(f(model, clean, other, head, pos), clean.logits)),
+        expected,
+        draw,
+        slips,
+    )
+
+
+def kl(p: Tensor, q: Tensor) -> float:
+    """KL(p ‖ q), summed over rows of logits."""
+    return float(F.kl_div(q.log_softmax(-1), p.log_softmax(-1), reduction="sum", log_target=True))
+
+
+def at_last(p: Tensor, q: Tensor) -> float:
+    return kl(p[:, -1], q[:, -1])
+
+
+def scorer(
+    clean: Trace, other: Trace, distance: Callable[[Tensor, Tensor], float] = at_last
+) -> Callable[[Iterable[str]], float]:
+    """Faithfulness as a function of the edges that are kept."""
+
+    @cache
+    def score(edges: frozenset[str]) -> float:
+        logits = clean.model.run(clean.tokens, *keep_only(edges, other)).logits
+        return 1 - distance(clean.logits, logits) / distance(clean.logits, other.logits)
+
+    return lambda edges: score(frozenset(edges))
+
+
+def all_edges(model: Transformer) -> list[str]:
+    """Every edge's name, from the logits back to the embedding."""
+    return [str(edge) for edge in reversed(EdgeGraph(model.config).edges)]
+
+
+def faithfulness(model: Transformer, task: Addition) -> Exercise:
+    clean, other, _, _ = runs(model, task, 32)
+    edges = all_edges(model)[::-1]
+    order = torch.randperm(len(edges), generator=torch.Generator().manual_seed(0)).tolist()
+    sizes = np.linspace(0, len(edges), 14).astype(int).tolist()
+    circuits = [[edges[i] for i in order[:size]] for size in sizes]
+
+    def curve(score: Callable[[list[str]], float]) -> Tensor:
+        return torch.tensor([score(circuit) for circuit in circuits])
+
+    score, backwards = scorer(clean, other), scorer(clean, other, lambda p, q: at_last(q, p))
+    slips = {
+        "The KL is reversed. The whole model comes first.": curve(backwards),
+        "That is the share lost. Subtract it from 1.": 1 - curve(score),
+        "You cut the circuit's edges. Keep them.": curve(lambda c: score(set(edges) - set(c))),
+        "Use only the last position, where the answer is.": curve(scorer(clean, other, kl)),
+    }
+    style = dict(xlabel="edges, chosen at random", ylabel="faithfulness")
+    return Exercise(
+        lambda f: curve(lambda circuit: float(numbers(f(model, clean, other, circuit)))),
+        curve(score),
+        lambda got: lines("Faithfulness of random circuits", sizes, got, **style),
+        slips,
+        tolerance=1e-3,
+    )
+
+
+def prune(model: Transformer, task: Addition) -> Exercise:
+    clean, other, _, _ = runs(model, task, 32)
+    edges, score = all_edges(model), scorer(clean, other)
+
+    def spare(kept: list[str], among: Iterable[str]) -> str | None:
+        return next((edge for edge in among if score(set(kept) - {edge}) >= THRESHOLD), None)
+
+    example, size = edges, 0
+    while size != (size := len(example)):
+        for edge in example:
+            example = [e for e in example if e != edge] if spare(example, [edge]) else example
+
+    def ask(f: Answer) -> list[str]:
+        kept = f(list(edges), score, THRESHOLD)
+        require(kept is not None, "Your function returned nothing. End it with `return`.")
+        require(set(kept := list(kept)) <= set(edges), "Return some of the edges that you got.")
+        return list(kept)
+
+    def judge(kept: list[str]) -> None:
+        require(
+            score(kept) >= THRESHOLD,
+            f"Your circuit scores {score(kept):.2f}. Edges that are each spare may not be spare "
+            "together: test each removal on what is left.",
+        )
+        edge = spare(kept, kept)
+        require(not edge, f"{edge} can still go. Repeat until a whole pass removes nothing.")
+
+    return Exercise(
+        ask,
+        example,
+        lambda kept: graph(f"{len(kept)} of {len(edges)} edges", kept),
+        judge=judge,
+        remark=lambda kept: f"It scores {score(kept):.2f} on the pairs that chose it.",
+    )
+
+
+EXERCISES = (flip_carry, logit_difference, patch_head, faithfulness, prune)
