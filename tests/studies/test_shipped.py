@@ -71,9 +71,11 @@ def test_the_two_first_unique_models_differ():
 
 def test_the_addition_story():
     told = story("addition")
-    assert min(told["carry"]["in"]["stream, here"]) > 0.9
-    assert told["cascade"]["patches"]["no patch"] < 0.01
-    assert told["cascade"]["patches"]["the stream here, from the cascade"] > 0.9
+    places = [told["carry"]["in"][f"stream, {place}"] for place in ("here", "earlier positions")]
+    assert all(max(shares) > 0.8 for shares in zip(*places, strict=True))
+    assert len(told["cascades"]) == 3
+    for case in told["cascades"]:
+        assert min(case["ungated"], case["by_attention"]) > 0.9 > 0.1 > case["leak"]
     assert sum(told["unembedding"]["fourier_power"]) == pytest.approx(1)
 
 

@@ -130,7 +130,11 @@ def discover(
     if not beats:
         return result
 
-    fitting = replace(data, examples=max(16, min(examples // 2, FITTING_TOKENS // task.n_ctx)), stream=Stream.FITTING)
+    fitting = replace(
+        data,
+        examples=max(16, min(examples // 2, FITTING_TOKENS // task.n_ctx)),
+        stream=Stream.FITTING,
+    )
     judge = Judge(
         graph, [Pair(model, *pair) for pair in fitting.pairs(gradient_chunk(model, task.n_ctx))]
     )

@@ -5,7 +5,7 @@ import torch
 
 from toy.model.linear import fold
 from toy.result import Bars, Figure, Heatmap, Lines, Table, listing, percent
-from toy.studies.carries import carry_section, cascade_section
+from toy.studies.carries import carry_section, cascade_section, position_names
 from toy.studies.story import Setting, Story
 
 
@@ -33,19 +33,26 @@ def readers(setting: Setting, story: Story) -> None:
     table = {
         head: [reads(row, column) for column, row in enumerate(own)] for head, own in means.items()
     }
+    # A first-layer head may instead join a column's two digits in place, at the second operand.
+    second = slice(digits + 1, 2 * digits + 1)
+    joining = [
+        head
+        for head in setting.layer(0)
+        if trace[f"{head}.pattern"][:, second, :digits].diagonal(dim1=1, dim2=2).mean() >= 0.3
+    ]
     own_column = [head for head, own in table.items() if own.count("own") > digits / 2]
     ahead = [head for head, own in table.items() if {"next", "second next"} & set(own)]
-    names = [f"{operand}{column + 1}" for operand in "ABC" for column in range(digits)]
-    keys = [*names[:digits], "+", *names[digits : 2 * digits], "=", *names[2 * digits :]]
+    keys = position_names(digits)
     charts = [
-        Heatmap(head, own, names[2 * digits :], keys, "attends to", "predicting", False, 1)
+        Heatmap(head, own, keys[-digits:], keys, "attends to", "predicting", False, 1)
         for head, own in means.items()
     ]
     story.add(
         "Who reads which digits",
         "The column whose two digits get most of a head's attention, for each digit of the sum. "
         f"Heads that read the digit's own column: {listing(own_column)}. Heads that look ahead, "
-        f"where carries come from: {listing(ahead)}.",
+        f"where carries come from: {listing(ahead)}. Heads that join each column's two digits at "
+        f"the second operand, for later heads to fetch: {listing(joining)}.",
         Table(
             ["head", *(f"digit {column + 1}" for column in range(digits))],
             [[head, *own] for head, own in table.items()],
@@ -57,6 +64,7 @@ def readers(setting: Setting, story: Story) -> None:
             compact=True,
         ),
         columns_read=table,
+        joining_heads=joining,
     )
 
 

@@ -54,16 +54,12 @@ class Sums:
         )
 
 
-def columns_with_room(setting: Setting, later: int) -> range:
-    return range(setting.task.digits - later)[-MAX_COLUMNS:]
-
-
 def carry_section(setting: Setting, story: Story) -> None:
     rng, config = generator(Stream.EVALUATION, setting.seed), setting.model.config
     last = config.n_layers - 1
     into: dict[str, list[float]] = {}
     out: dict[str, list[float]] = {}
-    columns = columns_with_room(setting, 1)
+    columns = range(setting.task.digits - 1)[-MAX_COLUMNS:]
     for column in columns:
         base = setting.task.draw_operands(min(setting.examples, 256), rng)
         plain, carried = (
@@ -84,11 +80,17 @@ def carry_section(setting: Setting, story: Story) -> None:
         f"{column + 1}"
         for i, column in enumerate(columns)
     ]
-    stored = "It is not held in one place before the last layer."
-    if both["stream, here"].mean() >= CLEAR:
-        stored = "Before the last layer, it is in the stream at the digit's own position."
-    elif both["stream, earlier positions"].mean() >= CLEAR:
-        stored = "The last layer fetches it from earlier positions."
+    places = {
+        "stream, here": "at its own position",
+        "stream, earlier positions": "at earlier positions",
+    }
+    stored = [
+        f"for digit {column + 1} "
+        + next(
+            (text for name, text in places.items() if both[name][i] >= CLEAR), "in several places"
+        )
+        for i, column in enumerate(columns)
+    ]
     rows = [
         [name, *(f"{i:.0%} / {o:.0%}" for i, o in zip(into[name], out[name], strict=True))]
         for name in into
@@ -98,7 +100,7 @@ def carry_section(setting: Setting, story: Story) -> None:
         "Where the carry is",
         "Two sums differ in one column, so that only one of them carries. The table gives how "
         "often patching a site puts the carry in / takes it out. Heads that do both alone: "
-        f"{'; '.join(makers)}. {stored}",
+        f"{'; '.join(makers)}. Before the last layer, the carry is held {listing(stored)}.",
         Table(["patched", *digits], rows),
         Figure(
             [
@@ -118,95 +120,103 @@ def carry_section(setting: Setting, story: Story) -> None:
     )
 
 
-def cascade_section(setting: Setting, story: Story) -> None:
-    """Tests an account: early heads always report the second next column; a threshold decides."""
-    rng, last = generator(Stream.EVALUATION, setting.seed, 1), setting.model.config.n_layers - 1
-    stream, trials = f"{last}.resid", []
-    for column in columns_with_room(setting, 2):
-        base = setting.task.draw_operands(min(setting.examples, 256), rng)
-        far = [with_sum(base, column + 2, sums, rng) for sums in (BELOW, ABOVE)]
-        runs = []
-        for middle in (NINE, BELOW):
-            a, b = with_sum(base, column + 1, middle, rng)
-            for operands in far:
-                operands[0][:, column + 1], operands[1][:, column + 1] = (
-                    a[:, column + 1],
-                    b[:, column + 1],
-                )
-                runs.append(Sums.of(setting, operands, column))
-        nine, cascade, low, blocked = runs
-        here = nine.position
+@dataclass(frozen=True)
+class Cascade:
+    """A carry that reaches `digit` through `nines`. Shares are of carried digits written."""
 
-        def moved(start: Sums, end: Sums, here: int = here) -> Edit:
-            change = torch.zeros_like(start.trace[stream])
-            change[:, here] = (end.trace[stream] - start.trace[stream])[:, here]
-            return edit(stream, lambda resid: resid + change)
+    digit: int
+    nines: int
+    accuracy: float
+    held_at: str  # the one position whose stream matters most
+    held_share: float
+    ungated: float  # the far column's report, taken from sums in which no nine passes it on
+    leak: float  # the cascade's report, added to sums in which no nine passes it on
+    by_attention: float  # only the last layer's patterns come from the cascade
+    by_values: float
+    decider: str  # the last layer's head that matters most
+    decider_share: float
 
-        trials.append(
-            {
-                "no patch": nine.says(cascade),
-                "the stream here, from the cascade": nine.says(cascade, moved(nine, cascade)),
-                "the same change, taken where no nine passes it on": nine.says(
-                    cascade, moved(low, blocked)
-                ),
-                "the cascade's change, added where there is no nine": low.says(
-                    cascade, moved(nine, cascade)
-                ),
-                "only the last layer's queries": nine.says(
-                    cascade, patch(f"{last}.q", cascade.trace)
-                ),
-                "only its keys and values": nine.says(
-                    cascade, *(patch(f"{last}.{k}", cascade.trace) for k in "kv")
-                ),
-            }
-        )
-    shares = {name: float(np.mean([trial[name] for trial in trials])) for name in trials[0]}
-    _, stored, ungated, leaks, by_queries, by_keys = shares.values()
 
-    if stored >= CLEAR and ungated >= CLEAR and leaks <= 1 - CLEAR:
-        verdict = (
-            "Nothing ripples from column to column. Early heads report the second next column "
-            "whether or not a nine lies between. That report is a small push: it tips the digit "
-            "only where the next column sums to 9."
-        )
-    elif stored >= CLEAR:
-        verdict = (
-            "The cascade is settled by what the early heads write here, but their report of the "
-            "second next column depends on the nine, so a plain sum of evidence does not explain "
-            "it."
-        )
-    elif by_keys >= CLEAR:
-        verdict = "The last layer fetches the second next column from other positions."
-    else:
-        verdict = "No single route carries the cascade, so this account fails for this model."
-    if by_queries >= 0.5:
-        verdict += f" It acts mostly through the last layer's queries ({by_queries:.0%})."
-    depths = accuracy_by_depth(setting, rng)
-    story.add(
-        "A carry that cascades",
-        "The next column sums to 9, and the one after it carries or does not. The table gives "
-        f"how often the model writes the carried digit on an input that has no carry. {verdict}",
-        Table(
-            ["patched in", "carried digit"],
-            [[name, percent(share)] for name, share in shares.items()],
-        ),
-        "Accuracy on a carry that passes through "
-        + listing([f"{n} nine{'s' * (n != 1)}: {percent(share)}" for n, share in depths.items()])
-        + ". Unexplained: how the last layer makes a sharp threshold, and what carries "
-        "chains of two or more nines.",
-        cascade={"patches": shares, "accuracy_by_nines": depths},
+def position_names(digits: int) -> list[str]:
+    a, b, c = ([f"{operand}{column + 1}" for column in range(digits)] for operand in "ABC")
+    return [*a, "+", *b, "=", *c]
+
+
+def try_cascade(setting: Setting, column: int, nines: int, rng: Generator) -> Cascade:
+    base = setting.task.draw_operands(min(setting.examples, 256), rng)
+    for offset in range(1, nines + 1):
+        base = with_sum(base, column + offset, NINE, rng)
+    far = [with_sum(base, column + nines + 1, sums, rng) for sums in (BELOW, ABOVE)]
+    plain, cascade = (Sums.of(setting, operands, column) for operands in far)
+    # The same two sums, with the chain broken at its first nine.
+    broken = with_sum(base, column + 1, BELOW, rng)
+    for operands in far:
+        for own, digits in zip(operands, broken, strict=True):
+            own[:, column + 1] = digits[:, column + 1]
+    low, blocked = (Sums.of(setting, operands, column) for operands in far)
+
+    last = setting.model.config.n_layers - 1
+    stream = f"{last}.resid"
+
+    def report(start: Sums, end: Sums) -> Edit:
+        return edit(stream, lambda resid: resid + end.trace[stream] - start.trace[stream])
+
+    def patched(site: str, pos: int | None = None) -> float:
+        return plain.says(cascade, patch(site, cascade.trace, pos))
+
+    names = position_names(setting.task.digits)
+    places = {names[pos]: patched(stream, pos) for pos in range(plain.position + 1)}
+    heads = {head: patched(head) for head in setting.layer(last)}
+    place, head = max(places, key=places.__getitem__), max(heads, key=heads.__getitem__)
+    return Cascade(
+        digit=column + 1,
+        nines=nines,
+        accuracy=cascade.says(cascade),
+        held_at=place,
+        held_share=places[place],
+        ungated=plain.says(cascade, report(low, blocked)),
+        leak=low.says(cascade, report(plain, cascade)),
+        by_attention=patched(f"{last}.pattern"),
+        by_values=patched(f"{last}.v"),
+        decider=head,
+        decider_share=heads[head],
     )
 
 
-def accuracy_by_depth(setting: Setting, rng: Generator) -> dict[int, float]:
-    shares = {}
-    for nines in range(1, min(setting.task.digits - 1, 4)):
-        column = setting.task.digits - nines - 2
-        operands = with_sum(
-            setting.task.draw_operands(min(setting.examples, 1000), rng), -1, ABOVE, rng
-        )
-        for offset in range(1, nines + 1):
-            operands = with_sum(operands, column + offset, NINE, rng)
-        sums = Sums.of(setting, operands, column)
-        shares[nines] = sums.says(sums)
-    return shares
+def cascade_section(setting: Setting, story: Story) -> None:
+    """Tests an account: early layers report each column regardless, and the last one decides."""
+    rng, digits = generator(Stream.EVALUATION, setting.seed, 1), setting.task.digits
+    chains = [(column, nines) for nines in (1, 2) for column in range(digits - nines - 1)[-2:]]
+    cases = [try_cascade(setting, column, nines, rng) for column, nines in chains]
+
+    def name(case: Cascade) -> str:
+        return f"digit {case.digit}, {case.nines} nine{'s' * (case.nines > 1)}"
+
+    fitting = [c for c in cases if c.ungated >= CLEAR and c.leak <= 1 - CLEAR]
+    verdict = "That account fails for this model."
+    if fitting:
+        verdict = f"It holds in {len(fitting)} of {len(cases)} cases: no carry ripples along."
+    if steered := [c for c in fitting if c.by_attention >= CLEAR]:
+        verdict += f" In {len(steered)} of them, the report steers the last layer's attention."
+    rows = {
+        "right answers": [percent(c.accuracy, 0) for c in cases],
+        "the report, taken where no nine passes it on": [percent(c.ungated, 0) for c in cases],
+        "the report, added where no nine passes it on": [percent(c.leak, 0) for c in cases],
+        "the stream at the best one position": [f"{c.held_at}: {c.held_share:.0%}" for c in cases],
+        "the last layer's attention alone": [percent(c.by_attention, 0) for c in cases],
+        "its values alone": [percent(c.by_values, 0) for c in cases],
+        "its best one head": [f"{c.decider}: {c.decider_share:.0%}" for c in cases],
+    }
+    unexplained = ["how the last layer's weights make so sharp a threshold"]
+    unexplained += [f"the case of {name(c)}" for c in cases if c not in fitting]
+    story.add(
+        "A carry that cascades",
+        "The account to test: before the last layer, the model reports whether the far column "
+        "carries, whatever lies between, and the last layer lets that report count only behind "
+        "nines. Then a report taken from sums without the nine should still carry, and one added "
+        "to such sums should not. The table gives how often each patch makes the model write the "
+        f"carried digit. {verdict}",
+        Table(["", *map(name, cases)], [[title, *own] for title, own in rows.items()]),
+        f"Unexplained: {listing(unexplained)}.",
+        cascades=cases,
+    )

@@ -62,6 +62,8 @@ def duplicate_heads(setting: Setting, story: Story) -> None:
         if named
         else "This model has no duplicate-token head."
     )
+    if not named and setting.control("first-unique-published"):
+        text += " The shipped first-unique-published, trained the published way, is the contrast."
     story.add(
         "Duplicate-token heads",
         f"{text} A repeated letter gives its earlier copies "
