@@ -45,9 +45,9 @@ MISTAKES = [
     ("induction_head", "TOKEN, PREVIOUS", "TOKEN, TOKEN", "Off by one"),
     ("induction_head", "TOKEN, ANSWER", "ANSWER, TOKEN", "OV transposed"),
     ("induction_head", "TOKEN, ANSWER", "PREVIOUS, ANSWER", "TOKEN to ANSWER"),
-    ("copy_accuracy", "period:-1] == tokens[:, period + 1", "period:] == tokens[:, period", "i + 1"),
+    ("copy_accuracy", ":-1] == tokens[:, period + 1", ":] == tokens[:, period", "i + 1"),
     ("copy_accuracy", "period:-1] == tokens[:, period + 1", ":-1] == tokens[:, 1", "first motif"),
-    ("copy_accuracy", "period:-1] == tokens[:, period + 1", "period - 1:-1] == tokens[:, period", "Off"),
+    ("copy_accuracy", ":-1] == tokens[:, period + 1", " - 1:-1] == tokens[:, period", "Off by"),
     ("attention_by_distance", "(-d,", "(d,", "Transposed"),
     ("attention_by_distance", ".mean()", ".sum() / pattern[:, 0].numel()", "Average only"),
     ("draw_periods", "integers(4, 13, size=n)", "choice([4, 8, 16], n)", "divide 16"),
@@ -117,7 +117,8 @@ ALTERNATIVES = [
     ("minimal_sets", "return found", "return [sorted(s) for s in reversed(found)]"),
     ("ov_circuit", "@ model.W_U", "@ model.W_U / 7"),
     ("prune", "in list(kept)", "in kept[::-1]"),
-    ("principal_projection", "torch.linalg.svd(z - z.mean(0), full_matrices=False).Vh", "torch.linalg.eigh(z.T.cov()).eigenvectors.T.flip(0)"),
+    ("principal_projection", "torch.linalg.svd(z - z.mean(0), full_matrices=False).Vh",
+     "torch.linalg.eigh(z.T.cov()).eigenvectors.T.flip(0)"),
 ]  # fmt: skip
 
 
@@ -207,3 +208,12 @@ def test_misuse_is_explained():
         check(lambda: 0, model, task)
     with pytest.raises(toy.ToyError, match="Addition task"):
         check(answer("prune"), model, task)
+
+
+def test_a_model_that_the_lesson_does_not_cover_is_refused(random_model):
+    task = toy.get_task("first-unique")
+    with pytest.raises(toy.ToyError, match="no gains or biases"):
+        check(answer("ov_circuit"), random_model(task), task)
+    with pytest.raises(toy.ToyError, match="layers=2"):
+        check(answer("without_composition"), random_model(task, n_layers=1), task)
+    assert check(answer("without_composition"), random_model(task), task)

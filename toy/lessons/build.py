@@ -10,7 +10,7 @@ A source is Markdown, whose Python blocks become cells. Three marks tell the ver
 import re
 from pathlib import Path
 
-import jupytext
+import jupytext  # type: ignore[import-untyped]
 import nbformat
 
 from toy.files import write_atomically

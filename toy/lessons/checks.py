@@ -15,6 +15,8 @@ LESSONS = (attention, shortcut, heads, paths, patching, filters, dimensions)
 EXERCISES: Mapping[str, Callable[..., Exercise]] = {
     build.__name__: build for lesson in LESSONS for build in lesson.EXERCISES
 }
+# Their formulas, as the lessons give them, leave gains and biases out.
+READ_WEIGHTS = (attention.head_output, attention.forward, *paths.EXERCISES[:3])
 
 
 def check(answer: Answer, model: Transformer, task: Task) -> Verdict:
@@ -31,5 +33,13 @@ def check(answer: Answer, model: Transformer, task: Task) -> Verdict:
             "Run the lesson's first cells again."
         )
     require_fit(model, task)
+    config = model.config
+    if build in READ_WEIGHTS and (config.gains or config.biases or not config.layer_norm):
+        raise ToyError(
+            f"{name} is for a model with LayerNorm and no gains or biases. Use the lesson's model, "
+            "or train one with the default recipe."
+        )
+    if config.n_layers < (least := 2 if build in (*paths.EXERCISES, *filters.EXERCISES) else 1):
+        raise ToyError(f"{name} needs a deeper model. Train one with layers={least}.")
     # A copy, since an answer may write to the weights.
     return build(copy.deepcopy(model), task).mark(answer)

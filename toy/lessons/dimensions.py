@@ -25,7 +25,7 @@ def onto(rows: Float[Tensor, "row d"], rank: int, smallest: bool = False) -> Flo
     """The projection onto the directions in which `rows` reach farthest from the origin."""
     directions = torch.linalg.eigh((rows.T @ rows).double()).eigenvectors.float()
     kept = (directions if smallest else directions.flip(1))[:, :rank]
-    return kept @ kept.T  # type: ignore[no-any-return]
+    return kept @ kept.T
 
 
 def some_ranks(model: Transformer) -> list[int]:

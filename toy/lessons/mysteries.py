@@ -15,7 +15,7 @@ from toy.intervene.graph import EdgeGraph
 from toy.lessons.notebooks import NOTEBOOKS, require_folder
 from toy.model.transformer import Transformer
 from toy.options import build
-from toy.result import Block, Figure, Graph, Result, Table, listing
+from toy.result import Block, Figure, Graph, Result, Table, listing, percent
 from toy.tasks.mysteries import MYSTERIES, Mystery
 from toy.tasks.task import Task
 from toy.training.checkpoint import PathLike, load, save
@@ -23,7 +23,7 @@ from toy.training.loop import train
 from toy.training.run import Run
 
 ENOUGH = 0.9  # the faithfulness that a claim must reach
-LEFT_OVER = 0.5  # the most faithfulness that the model may keep without the claimed edges
+LEFT_OVER = 0.5  # the most accuracy that the model may keep without the claimed edges
 NEGLIGIBLE = 0.005  # a part that adds less than this, to a claim that holds without it, is padding
 ATTEMPTS = 3
 MODEL_FILE, NOTEBOOK_FILE = "mystery.safetensors", "challenge.ipynb"
@@ -87,7 +87,7 @@ def grade(
         return torch.tensor([{edge.source, edge.reader} <= nodes for edge in graph.edges])
 
     def trial(whole: torch.Tensor, lesser: list[torch.Tensor]) -> tuple[float, list[float], int]:
-        """The faithfulness of `whole`, what it loses in each of `lesser`, and how much is padding."""
+        """The faithfulness of `whole`, its loss in each of `lesser`, and the count of padding."""
         own, *rest = (score.faithfulness for score in measure(data, graph, [whole, *lesser]))
         padding = sum(other >= ENOUGH and own - other < NEGLIGIBLE for other in rest)
         return own, [own - other for other in rest], padding
@@ -97,7 +97,8 @@ def grade(
     of_edges, worth, spare_edges = trial(
         kept, [kept.index_fill(0, torch.tensor(index), False) for index in indices]
     )
-    left = measure(data, graph, [~kept])[0].faithfulness
+    # Not faithfulness: a model that is merely unsure gets much of that, while answering wrongly.
+    left = measure(data, graph, [~kept])[0].accuracy
     used = {node for i in indices for node in (graph.edges[i].source, graph.edges[i].reader)}
     odd = sorted(set(named) ^ (used - {"embed", "logits"}))
     if not odd and of_edges >= ENOUGH and not spare_edges:  # such edges vouch for their heads
@@ -117,7 +118,7 @@ def grade(
         Test("Your edges join those heads", f"heads in only one list: {listing(odd)}", not odd),
         enough("edge", of_edges),
         lean("edge", spare_edges, len(indices), of_edges),
-        Test("The model needs your edges", f"faithfulness {left:z.3f} without", left <= LEFT_OVER),
+        Test("The model needs your edges", f"accuracy {percent(left)} without", left <= LEFT_OVER),
     ]
     passed = all(test.passed for test in tests)
     names = [str(graph.edges[index]) for index in indices]

@@ -157,8 +157,8 @@ def without_composition(model: Transformer, task: FirstUnique) -> Exercise:
         return (
             f"Your model leans most on {inputs[worst][-1].upper()}-composition into head "
             f"{inputs[worst][:-2]}: without it, accuracy is {percent(float(accuracy(got).min()))}. "
-            f"The best duplicate-token score in layer 0 is {duplicate:.2f}, so it has "
-            f"{'a' if duplicate >= 0.5 else 'no'} duplicate-token head."
+            f"The best duplicate-token score in layer 0 is {duplicate:.2f}. A head that did "
+            "nothing else would score 1."
         )
 
     title, style = "Accuracy with layer 0 cut from one input", dict(signed=False, limit=1)
