@@ -35,3 +35,7 @@ checkpoints: setup
 bench: setup
 	sh benchmarks/peers.sh
 	$(BIN)/python benchmarks/compare.py
+
+notebooks: setup
+	$(BIN)/toy notebooks runs/course
+	$(BIN)/jupyter lab runs/course

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from toy.errors import ToyError
+
 PACKAGE = Path(__file__).parent
 # A wheel carries the data inside the package; a clone keeps it at the top level.
 DATA = PACKAGE / "_data" if (PACKAGE / "_data").is_dir() else PACKAGE.parent
@@ -14,8 +16,17 @@ def shipped_models() -> dict[str, Path]:
     return dict(sorted(paths.items()))
 
 
+def unused(name: str | os.PathLike[str]) -> Path:
+    """The path `name`, if writing there would replace nothing."""
+    path = Path(name).expanduser()
+    if path.exists():
+        raise ToyError(f"{path} already exists. Choose another path.")
+    return path
+
+
 def write_atomically(path: Path, content: bytes | str) -> None:
     """Leaves either the old file or the whole new one, whenever the process dies."""
+    path = path.expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:

@@ -1,5 +1,4 @@
 import pytest
-import torch
 from pytest import approx
 
 import toy

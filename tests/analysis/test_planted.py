@@ -93,3 +93,14 @@ def test_random_circuits_have_the_size_asked_for(random_model):
         20,
         52,
     ]
+
+
+def test_results_accept_names_as_people_write_them():
+    model, task = toy.load("motif-handmade")
+    scores = toy.heads(model, task, examples=4)
+    assert [scores.best("Induction"), *scores.with_role("previous_token")] == ["1.0", "0.0"]
+    with pytest.raises(toy.ToyError, match="induction"):
+        scores.best("inductoin")
+    assert toy.ablation(model, task, examples=4).without("1.1, 0.1").accuracy == 1
+    edges = toy.edges(model, task, examples=8).edges[:5]
+    assert toy.faithfulness(model, task, edges, examples=8).faithfulness == approx(1)

@@ -129,6 +129,8 @@ def test_flags_override_a_config_file_saved_on_windows(cli):
         ("analyze motif heads --out model.safetensors", ".png"),
         ("analyze motif --task addition", "vocabulary"),
         ("analyze motif patch --input abab --other abc", "same length"),
+        ("analyze motif edges --input abcabc --other abcabc", "same answer"),
+        ("analyze motif ablate --baseline zero --input aa --other bb", "Leave out --other"),
         ("analyze motif filter-heads", "filter task"),
     ],
 )
@@ -137,6 +139,39 @@ def test_mistakes(cli, command, cause):
     Path("cut.safetensors").write_bytes(shipped_models()["motif"].read_bytes()[:-100])
     assert cli(*command.split()).refused(cause)
     assert not Path("runs").exists()
+
+
+def test_flags_may_come_before_the_analysis(cli):
+    assert "heads" in cli("analyze", "motif", "--json", "--examples", 4, "heads").json
+
+
+def test_a_guessed_answer_is_called_one(cli):
+    for text, guessed in (("abcde", True), ("abcdab", False)):
+        source = cli("analyze", "motif", "ablate", "--input", text, "--json").json["source"]
+        assert ("own prediction" in source) == guessed
+
+
+def test_a_counterfactual_without_answers_still_has_an_effect(cli):
+    typed = ["--input", "abcdabcd", "--other", "efghwxyz", "--json"]
+    assert cli("analyze", "motif", "patch", *typed).json["gap"] > 1
+
+
+def test_no_circuit_is_a_result_even_if_a_figure_is_asked_for(cli):
+    cli("train", "motif", "--steps", 1, "--out", "r")
+    assert cli("analyze", "r", "circuit", "--out", "c.png", "--json").json["faithfulness"] is None
+
+
+def test_a_task_that_prints_and_returns_a_set(cli):
+    Path("q.py").write_text("def kinds(digits):\n    print('hi')\n    return set(digits)\n")
+    trained = cli("train", "q.py:kinds", *QUICK, "--set", "length=3", "--out", "r", "--json")
+    assert trained.json["status"] == "finished"
+    task = toy.load("r", "q.py:kinds")[1]
+    assert task.whole_answer(["7", "2", "7"]) == ["2", "7", "<end>"]
+
+
+def test_compressing_on_other_data_keeps_the_provenance(cli):
+    cli("analyze", "motif", "compress", "--set", "period=5", "--rank", 8, "--out", "c.safetensors")
+    assert toy.load("c.safetensors")[1].period is None
 
 
 def test_tokens_stay_text(cli, random_model):

@@ -35,7 +35,10 @@ def test_the_motif_circuit():
     circuit = toy.discover(*toy.load("motif"))
     assert len(circuit.edges) <= 10
     assert circuit.faithfulness >= 0.95 > max(score.faithfulness for score in circuit.random)
-    links = {(circuit.roles.get(e.source), circuit.roles.get(e.target[:3]), e.target[-1]) for e in circuit.edges}
+    links = {
+        (circuit.roles.get(e.source), circuit.roles.get(e.target[:3]), e.target[-1])
+        for e in circuit.edges
+    }
     assert ("previous token", "induction", "k") in links
 
 
@@ -53,8 +56,14 @@ def test_the_motif_story():
     assert told["control"]["accuracy"] < 0.7
     assert told["boundary"]["boundary"] > 0.85 > 0.06 > told["boundary"]["elsewhere"]
     assert 0.82 < told["textbook_rules"]["one letter, by majority"] < 0.86
-    assert told["longer_context"]["both"]["ambiguous"] < 0.7 < told["longer_context"]["none"]["ambiguous"]
-    assert "No textbook induction circuit" in str(toy.findings(*toy.load("motif-1layer"), examples=50))
+    assert (
+        told["longer_context"]["both"]["ambiguous"]
+        < 0.7
+        < told["longer_context"]["none"]["ambiguous"]
+    )
+    assert "No textbook induction circuit" in str(
+        toy.findings(*toy.load("motif-1layer"), examples=50)
+    )
 
 
 def test_a_control_of_another_task_is_not_used():
@@ -84,9 +93,16 @@ def test_the_filter_experiments():
     told = toy.filter_heads(*toy.load("filter"), order="after").to_dict()
     assert told["causality"] >= 0.9
     for across in ("languages", "formats"):
-        assert told["portability"][across]["crossing"]["conditions"]["filter heads"]["value"] >= 0.85
+        assert (
+            told["portability"][across]["crossing"]["conditions"]["filter heads"]["value"] >= 0.85
+        )
     assert told["strategy"]["orders"]["before"]["flag_following"]["value"] <= 0.05
-    assert told["questions"]["one layer"]["which"] > 0.99 > 0.5 > told["questions"]["one layer"]["label"]
+    assert (
+        told["questions"]["one layer"]["which"]
+        > 0.99
+        > 0.5
+        > told["questions"]["one layer"]["label"]
+    )
     assert told["unmixed_control"] is not None
     assert told["false_claims"]["finds"]["conditions"]["unseen false claims"]["value"] >= 0.95
 

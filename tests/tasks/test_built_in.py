@@ -92,6 +92,11 @@ def test_streams_never_meet():
         ),
         ("filter", "How many fruits? - pear - cat - LIMON", "? count fruit - pear - cat - limón :"),
         ("filter", "B) gato A) uva ¿letra fruta?", "gato (b) uva (a) ? letra fruta :"),
+        (
+            "filter",
+            "pear, bus and uva. Which is the first fruit?",
+            "pear , bus , uva ? first fruit :",
+        ),
         ("statements", "Apple is a fruit, dog is a tool.", "apple fruit dog tool ?"),
     ],
 )

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from toy.analysis.data import Data
-from toy.errors import choose
+from toy.errors import ToyError, choose
 from toy.intervene.edits import BASELINES, edit
 from toy.intervene.rerun import log_probabilities
 from toy.model.config import Config
@@ -35,8 +35,10 @@ class Ablation(Result):
     baseline: str
     rows: list[Row]
 
-    def without(self, heads: Sequence[str]) -> Row:
-        return next(row for row in self.rows if set(row.heads) == set(heads))
+    def without(self, heads: Sequence[str] | str) -> Row:
+        rows = {",".join(sorted(row.heads)): row for row in self.rows}
+        names = heads.replace(",", " ").split() if isinstance(heads, str) else heads
+        return rows[choose("set of heads", ",".join(sorted(names)), rows)]
 
     def describe(self) -> list[Block]:
         singles = {row.heads[0]: row.accuracy for row in self.rows if len(row.heads) == 1}
@@ -111,6 +113,8 @@ def ablation(
     sets = list(dict.fromkeys([(), *(tuple(map(config.locate, config.select(s))) for s in asked)]))
     if input is None:
         data.require_task()
+    if other is not None and baseline != "resample":
+        raise ToyError(f"The {baseline} baseline uses no counterfactual. Leave out --other.")
 
     # Sets that differ only in the last layer share one run, since its heads simply add up.
     groups: dict[tuple[tuple[int, int], ...], list[int]] = defaultdict(list)

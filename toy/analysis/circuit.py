@@ -82,7 +82,8 @@ class Circuit(Result):
                 percent(self.knocked_out.accuracy),
             ],
         ]
-        size = len(self.edges)
+        size, (low, high) = len(self.edges), self.interval
+        interval = f"95% interval {low:.3f} to {high:.3f}" if low <= high else "no interval"
         points = [point for point in self.curve if point["edges"]]
         curve = Lines(
             "Faithfulness against size",
@@ -95,8 +96,7 @@ class Circuit(Result):
         )
         return [
             f"A circuit of {size} of the {self.total_edges:,} edges has faithfulness "
-            f"{self.faithfulness:.3f} (95% interval {self.interval[0]:.3f} to "
-            f"{self.interval[1]:.3f}) on {self.source} that did not choose it.",
+            f"{self.faithfulness:.3f} ({interval}) on {self.source} that did not choose it.",
             Table(["", "faithfulness", "accuracy"], scores),
             Table(
                 ["from", "to", "effect"],
@@ -183,14 +183,15 @@ def discover(
 def faithfulness(
     model: Transformer,
     task: Task,
-    edges: Sequence[Edge | tuple[str, str] | str],
+    edges: Sequence[EdgeEffect | Edge | tuple[str, str] | str],
     *,
     examples: int = 512,
     seed: int = 0,
 ) -> Score:
     """Judge a circuit of your own, such as ["embed->1.0.v", "1.0->logits"]."""
     graph = EdgeGraph(model.config)
-    return measure(Data(model, task, examples, seed), graph, [graph.mask(edges)])[0]
+    named = [(e.source, e.target) if isinstance(e, EdgeEffect) else e for e in edges]
+    return measure(Data(model, task, examples, seed), graph, [graph.mask(named)])[0]
 
 
 def measure(data: Data, graph: EdgeGraph, circuits: Sequence[Mask]) -> list[Score]:

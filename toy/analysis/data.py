@@ -10,9 +10,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from toy.errors import ToyError, require_range
+from toy.model.config import PAD
 from toy.model.trace import Site, Trace
 from toy.model.transformer import Transformer
 from toy.tasks.batch import Batch
+from toy.tasks.function import END
 from toy.tasks.task import (
     MAX_EXAMPLES,
     MAX_SEED,
@@ -35,10 +37,13 @@ def complete(model: Transformer, task: Task | None, text: str) -> list[int]:
         require_length(words, model.config.n_ctx)
         return [vocab.index(word) for word in words]
     tokens = task.encode(text)
-    writable = [i for i, word in enumerate(model.config.output_vocab) if word in vocab]
+    outputs = model.config.output_vocab
+    writable = [i for i, word in enumerate(outputs) if word in vocab and word != PAD]
     for _ in range(task.missing(task.words(tokens))):
-        best = writable[int(model(torch.tensor(tokens))[0, -1, writable].argmax())]
-        tokens.append(vocab.index(model.config.output_vocab[best]))
+        word = outputs[writable[int(model(torch.tensor(tokens))[0, -1, writable].argmax())]]
+        if word == END:
+            break
+        tokens.append(vocab.index(word))
     return tokens
 
 
@@ -85,11 +90,19 @@ class Data:
         return [self.model.config.vocab[token] for token in self.typed.tokens[0].tolist()]
 
     @property
-    def source(self) -> str:
+    def subject(self) -> str:
         """What the numbers were measured on, for a sentence."""
         if self.words is not None:
             return f"the input {' '.join(self.words)}"
         return f"{self.examples:,} {'examples' if self.task else 'repeated random sequences'}"
+
+    @property
+    def source(self) -> str:
+        """The same, for numbers that depend on the right answers."""
+        typed = self.input is not None
+        known = any(self.truth(self.typed.tokens[0].tolist())) if typed else self.task is not None
+        guess = " (no right answer is known, so the model's own prediction stands in for it)"
+        return self.subject + guess * (not known)
 
     def truth(self, tokens: list[int]) -> list[str | None]:
         return self.task.solve(self.task.words(tokens)) if self.task else [None] * len(tokens)
@@ -117,13 +130,21 @@ class Data:
                     f"--input has {length} tokens and --other has {other.tokens.shape[1]}. "
                     "Give them the same length."
                 )
-            return other
+            guesses = self.model(other.tokens).argmax(-1).cpu()
+            targets = other.targets.where(other.scored, guesses)
+            if (targets == clean.targets)[clean.scored].all():
+                raise ToyError(
+                    "--input and --other have the same answer, so patching would measure "
+                    "nothing. Change --other."
+                )
+            return Batch.of(Examples(other.tokens.numpy(), targets.numpy()))
         if self.task is None:
             raise ToyError("This needs a counterfactual. Type one with --other, or add --task.")
         pool = self.task.sample(4096, self.seed)
         tokens, targets = pool.tokens[:, :length], pool.targets[:, :length]
         changes = clean.scored & (targets != NO_TARGET) & (targets != clean.targets)
-        merit = changes.sum(1) * (length + 1) + (tokens == clean.tokens).sum(1)
+        fair = (changes & pool.scored[:, :length]).any(1)  # its answer follows from its input
+        merit = fair * (length + 1) + (tokens == clean.tokens).sum(1)
         merit[(pool.lengths < length) | ~changes.any(1)] = -1
         if merit.max() < 0:
             raise ToyError("The task has no counterfactual for this input. Type one with --other.")

@@ -9,10 +9,11 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from toy.analysis.data import Data
+from toy.errors import choose
 from toy.model.linear import fold
 from toy.model.transformer import Transformer
 from toy.result import HIDDEN, Attention, Block, Figure, Heatmap, Result, Table
-from toy.tasks.batch import Batch
+from toy.tasks.batch import Batch, output_ids
 from toy.tasks.task import Task
 
 ROLE_THRESHOLD = 0.5
@@ -29,13 +30,15 @@ class Heads(Result):
     attention: Attention | None = field(metadata=HIDDEN)
 
     def score(self, head: str, name: str) -> float:
-        return self.heads[head].get(name) or 0.0
+        own = self.heads[choose("head", head, self.heads)]
+        return own[choose("score", name, own)] or 0.0
 
     def best(self, name: str) -> str:
         """The head with the highest score `name`."""
         return max(self.heads, key=lambda head: self.score(head, name))
 
     def with_role(self, role: str) -> list[str]:
+        role = role.strip().lower().replace("_", " ")
         return [head for head, own in self.roles.items() if own == role]
 
     def describe(self) -> list[Block]:
@@ -109,7 +112,7 @@ def heads(
     attention = None
     if data.words is not None and scores:
         attention = Attention(data.words, {head: trace[f"{head}.pattern"][0] for head in scores})
-    return Heads(data.source, scores, {head: role(own) for head, own in scores.items()}, attention)
+    return Heads(data.subject, scores, {head: role(own) for head, own in scores.items()}, attention)
 
 
 def landmarks(
@@ -128,8 +131,7 @@ def landmarks(
         "first_position": position == 0,
     }
     if task is not None:
-        index = {word: i for i, word in enumerate(model.config.output_vocab)}
-        as_output = torch.tensor([index.get(word, -2) for word in vocab])[tokens]
+        as_output = output_ids(task)[tokens]
         # These are about answering, so they count only where an answer is due.
         due = batch.scored[:, :, None]
         places["answer_token"] = due & (batch.targets[:, :, None] == as_output[:, None])

@@ -7,6 +7,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 Z = 1.96
+MIN_EXAMPLES = 8  # fewer say too little about their own spread
 
 
 def wilson(hits: float, count: int) -> tuple[float, float]:
@@ -39,6 +40,8 @@ class Ratio:
     @property
     def interval(self) -> tuple[float, float]:
         """By the delta method."""
+        if self.moments[2, 2] < MIN_EXAMPLES:
+            return math.nan, math.nan
         residual = torch.tensor([1.0, -self.value, 0.0], dtype=torch.float64)
         spread = (residual @ self.moments @ residual).clamp(min=0).sqrt()
         half = float(Z * spread / self.moments[1, 2].abs())

@@ -74,9 +74,8 @@ def run(args: argparse.Namespace) -> int:
 
     with open_model(args) as (model, task):
         result = analysis(model, task, **given)
-        if args.out:
-            write_result(result, args.out)
+        written = args.out and write_result(result, args.out)
         print_result(result, args)
     if args.out:
-        note(f"Wrote {args.out}")
+        note(f"Wrote {args.out}" if written else f"There is nothing to draw in {args.out}.")
     return 0

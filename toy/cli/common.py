@@ -120,20 +120,24 @@ def as_json(result: "Result") -> str:
     return json.dumps(result.to_dict(), allow_nan=False)
 
 
-def write_result(result: "Result", path: Path) -> None:
+def write_result(result: "Result", path: Path) -> bool:
+    """False if a figure is asked for and the result has none."""
     if path.suffix.lower() == ".json":
         write_atomically(path, as_json(result))
     elif path.suffix.lower() in (".html", ".safetensors"):
         result.save(path)  # type: ignore[attr-defined]
     else:
-        from toy.show.figures import render
+        from toy.show.figures import figures_of, render
 
+        if not figures_of(result.describe()):
+            return False
         write_atomically(path, render(result.describe(), path.suffix.lower()[1:]))
+    return True
 
 
 def print_result(result: "Result", args: argparse.Namespace) -> None:
     if args.json:
-        print(as_json(result))
+        print(as_json(result), file=args.stdout)
     else:
         from toy.show.terminal import show
 

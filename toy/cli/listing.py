@@ -33,8 +33,8 @@ def run(args: argparse.Namespace) -> int:
         "analyses": {name: entry.summary for name, entry in ANALYSES.items()},
     }
     if args.json:
-        print(json.dumps(sections))
+        print(json.dumps(sections), file=args.stdout)
         return 0
     for title, entries in sections.items():
-        print(f"{title}:", *(f"  {name:<18}{text}" for name, text in entries.items()), sep="\n")
+        print(f"{title}:", *(f"  {name:<23} {text}" for name, text in entries.items()), sep="\n")
     return 0

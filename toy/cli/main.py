@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import NoReturn
 
 from toy import __version__
@@ -41,8 +42,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     try:
-        args = parser.parse_args(arguments)
-        status: int = args.run(args)
+        words = list(sys.argv[1:] if arguments is None else arguments)
+        if words and words[0] in COMMANDS:  # flags may stand between MODEL and ANALYSIS
+            args = commands.choices[words[0]].parse_intermixed_args(words[1:])
+        else:
+            args = parser.parse_args(words)
+        # Whatever a user's task prints must stay out of the JSON.
+        args.stdout = sys.stdout
+        with redirect_stdout(sys.stderr if getattr(args, "json", False) else sys.stdout):
+            status: int = args.run(args)
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # as under `| head`

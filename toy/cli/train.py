@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     except Finished as finished:
         note(str(finished))
         if args.json:
-            print('{"status": "finished"}')
+            print('{"status": "finished"}', file=args.stdout)
         return 0
     write_result(result, Path(str(result.folder), CURVE_FILE))
     print_result(result, args)

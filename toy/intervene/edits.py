@@ -77,6 +77,8 @@ def ablate(site: str, to: str | Tensor | Trace = "resample", pos: Positions | No
     def change(value: Tensor, live: Trace) -> Tensor:
         own = computed_positions(live, Site.parse(site, live.model.config))
         if isinstance(to, Tensor):
+            if to.shape[-1:] not in ((), (1,), value.shape[-1:]):
+                raise ToyError(f"{site} has {value.shape[-1]} dimensions here; a head's are z's.")
             baseline = to
         elif to == "zero":
             baseline = value.new_zeros(())

@@ -95,6 +95,8 @@ class Trace(Mapping[str, Tensor]):
         self._values: dict[tuple[int, str], Tensor] = {}
         self._edits: dict[tuple[int, str], list[tuple[int | None, Edit]]] = {}
         for edit in edits:
+            if not isinstance(edit, Edit):
+                raise ToyError("Give edits one by one. For a list: model.run(tokens, *edits).")
             layer, kind, head = Site.parse(edit.site, model.config)
             self._edits.setdefault((layer, "z" if kind == "out" else kind), []).append((head, edit))
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from toy.errors import ToyError, require_range
 from toy.result import Bars, Block, Figure, Result, Table, listing, percent
 from toy.tasks import checked
-from toy.tasks.batch import Batch
+from toy.tasks.batch import Batch, output_ids
 from toy.tasks.task import BLOCK, MAX_EXAMPLES, Stream, Task
 from toy.training.evaluate import evaluate
 from toy.training.loop import train
@@ -165,11 +165,10 @@ def judge(task: Task, examples: int, full: Score, baselines: dict[str, Score]) -
 
 def rules(task: Task, examples: int, seed: int) -> dict[str, Score]:
     """Two baselines that need no training. Each slice gets the rule that suits it best."""
-    index = {word: i for i, word in enumerate(task.output_vocab)}
-    as_output = torch.tensor([index.get(word, -2) for word in task.vocab])
+    as_output = output_ids(task)
 
     def constant_hits(batch: Batch, where: Tensor) -> Int[Tensor, " answer"]:
-        return batch.targets[where].bincount(minlength=len(index))
+        return batch.targets[where].bincount(minlength=len(task.output_vocab))
 
     def copy_hits(batch: Batch, where: Tensor) -> Int[Tensor, " offset"]:
         copies, answers = as_output[batch.tokens], batch.targets.where(where, -1)

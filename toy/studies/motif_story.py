@@ -186,7 +186,7 @@ def boundary_bet(setting: Setting, story: Story) -> None:
     share = {name: hits[name] / count if count else torch.nan for name, count in counts.items()}
     verdict = (
         "So it bets that the motif is about to start again."
-        if share["boundary"] > 0.5
+        if share["names_first_letter"] > 0.5
         else "So it makes no such bet."
     )
     story.add(

@@ -73,6 +73,9 @@ SHIPPED: dict[str, tuple[str, Callable[[], Made]]] = {
     "filter-unmixed": ("the control: languages never mixed", trained("filter", mixed=False)),
     "filter-handmade": ("a filter circuit written by hand", handmade_filter),
     "statements": ("a head that finds false claims", trained("statements")),
+    "mystery-easy": ("a challenge of the course (easy)", trained("champion")),
+    "mystery-medium": ("a challenge of the course (medium)", trained("trail")),
+    "mystery-hard": ("a challenge of the course (hard)", trained("ledger")),
 }
 
 

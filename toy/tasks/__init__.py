@@ -10,12 +10,14 @@ from toy.tasks.check import check_task
 from toy.tasks.filter import Filter
 from toy.tasks.first_unique import FirstUnique
 from toy.tasks.motif import Motif
+from toy.tasks.mysteries import Champion, Ledger, Trail
 from toy.tasks.own import is_own, own_class
 from toy.tasks.statements import Statements
 from toy.tasks.task import Task
 
 TASKS: Mapping[str, type[Task]] = {
-    task.name: task for task in (Motif, FirstUnique, Addition, Filter, Statements)
+    task.name: task
+    for task in (Motif, FirstUnique, Addition, Filter, Statements, Champion, Trail, Ledger)
 }
 
 

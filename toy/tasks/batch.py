@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from toy.tasks.task import NO_TARGET, Examples
+from toy.tasks.task import NO_TARGET, Examples, Task
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,12 @@ class Batch:
     def pick(self, values: Tensor) -> Tensor:
         """The scored rows, [scored, ...], of a [batch, query, ...] result of a run `at=self.at`."""
         return values.flatten(0, 1).index_select(0, self._scored_rows.to(values.device))
+
+
+def output_ids(task: Task) -> Int[Tensor, " vocab"]:
+    """Each input token's id as an answer. A token that is never one matches no target."""
+    index = {word: i for i, word in enumerate(task.output_vocab)}
+    return torch.tensor([index.get(word, NO_TARGET - 1) for word in task.vocab])
 
 
 def covering(wanted: Bool[Tensor, "batch pos"]) -> Int[Tensor, "#batch query"] | None:

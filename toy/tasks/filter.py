@@ -182,8 +182,8 @@ class Filter(Task):
         return {
             f"{language} {format}": replace(
                 self,
-                languages=(language,),  # type: ignore[arg-type]
-                formats=(format,),  # type: ignore[arg-type]
+                languages=(language,),
+                formats=(format,),
                 questions=questions,
                 hold_out=False,
             )

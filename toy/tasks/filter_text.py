@@ -9,7 +9,8 @@ from toy.tasks.lexicon import CATEGORY_WORDS, ITEM_WORDS, LABELS, QUESTION_WORDS
 FORMATS = ("plain", "commas", "bullets", "lettered")
 EXAMPLE = "apple truck dog ? which fruit"
 # Words that make a question natural and carry nothing: "which one is a fruit?"
-FILLER = {"one", "is", "are", "a", "an", "the", "there", "of", "es", "un", "una", "el", "la"}
+FILLER = {"one", "is", "are", "a", "an", "the", "there", "of", "and"}
+FILLER |= {"es", "un", "una", "el", "la", "y"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ def read_prompt(text: str, n_categories: int, max_items: int) -> Reading:
         [word for word in words if word in group]
         for group in (question_of, predicate_of, category_of, LABELS)
     )
+    if len(questions) > 1:  # "which is the first fruit?" asks for the first
+        questions = [word for word in questions if question_of[word] != "which"]
     if len(questions) != 1 or len(predicates) != 1:
         raise ToyError(
             f"A prompt needs one question word ({', '.join(QUESTIONS)}) and one category, "
@@ -61,7 +64,7 @@ def read_prompt(text: str, n_categories: int, max_items: int) -> Reading:
         )
     require_range("The number of items in the list", len(items), 1, max_items)
     if (labels or question_of[questions[0]] == "label") and len(labels) != len(items):
-        raise ToyError("Give every item one label, as in 'apple (b) dog (a) ? label fruit'.")
+        raise ToyError("Give every item one label, as in 'dog (b) pear (c) bus (a) ? label fruit'.")
 
     if labels:
         listing = [word for pair in zip(items, labels, strict=True) for word in pair]

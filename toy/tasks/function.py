@@ -51,6 +51,8 @@ class FunctionTask(Task):
         answer = self([self.arguments[i] for i in ids])
         if answer is None:
             return None
+        if isinstance(answer, set | frozenset):  # its order would change from run to run
+            answer = sorted(answer)
         parts = answer if isinstance(answer, list | tuple | np.ndarray) else [answer]
         return [str(part) for part in parts]
 
@@ -130,7 +132,7 @@ class FunctionTask(Task):
         return [*[None] * self.length, *known, *[None] * len(words)][: len(words)]
 
     def missing(self, words: Sequence[str]) -> int:
-        return max(0, min(self.length + len(self.whole_answer(words)), self.n_ctx) - len(words))
+        return 0 if END in words else self.n_ctx - len(words)
 
     def split(self, text: str) -> list[str]:
         """The equals sign may be left out, and so may the spaces between single characters."""

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import safetensors.torch
 from torch import Tensor
 
 from toy.errors import ToyError, choose, unknown
-from toy.files import shipped_models, write_atomically
+from toy.files import shipped_models, unused, write_atomically
 from toy.model.config import AttentionMask
 from toy.model.transformer import Transformer
 from toy.options import build, names
@@ -73,8 +74,7 @@ def save(
     model: Transformer, path: PathLike, task: Task | None = None, *, replace: bool = False
 ) -> None:
     """Write a checkpoint. An existing file is replaced only if you ask."""
-    if Path(path).exists() and not replace:
-        raise ToyError(f"{path} already exists. Choose another path.")
+    path = Path(path).expanduser() if replace else unused(path)
     config = model.config
     metadata = {**model.about, "vocab": config.vocab, "output_vocab": config.output_vocab}
     metadata.pop("assumed", None)  # a checkpoint leaves nothing to assume
@@ -82,7 +82,7 @@ def save(
         metadata["task"] = describe_task(task)
     if config.attention_mask:
         metadata["attention_mask"] = config.attention_mask
-    write_file(Path(path), to_tensors(model), metadata)
+    write_file(path, to_tensors(model), metadata)
 
 
 def describe_task(task: Task) -> dict[str, Any]:
@@ -208,9 +208,11 @@ def require_fit(model: Transformer, task: Task) -> None:
         ("output vocabulary", config.output_vocab, answers),
     ):
         if own != tuple(wanted):
+            a, b = next(pair for pair in zip_longest(own, wanted) if pair[0] != pair[1])
             raise ToyError(
                 f"The model's {kind} ({len(own)} tokens) is not that of the task {task.name!r} "
-                f"({len(wanted)}). Name the task and options that it was trained on."
+                f"({len(wanted)}): it has {a!r} for {b!r}. Name the task and options that it was "
+                "trained on."
             )
     if task.n_ctx > config.n_ctx:
         raise ToyError(

@@ -1,14 +1,13 @@
 """The way back into TransformerLens."""
 
 import io
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from toy.errors import ToyError
-from toy.files import write_atomically
+from toy.files import unused, write_atomically
 from toy.model.transformer import EPSILON, Transformer
 from toy.training.checkpoint import PathLike
 from toy.training.weights import to_tensors
@@ -46,10 +45,9 @@ def to_transformer_lens(model: Transformer) -> tuple[dict[str, Any], dict[str, T
 
 def export(model: Transformer, path: PathLike) -> None:
     """Writes a file for `torch.load`, with the keys config, state_dict, vocab and output_vocab."""
-    if Path(path).exists():
-        raise ToyError(f"{path} already exists. Choose another path.")
+    path = unused(path)
     config, state = to_transformer_lens(model)
     words = {"vocab": list(model.config.vocab), "output_vocab": list(model.config.output_vocab)}
     buffer = io.BytesIO()
     torch.save({"config": config, "state_dict": state, **words}, buffer)
-    write_atomically(Path(path), buffer.getvalue())
+    write_atomically(path, buffer.getvalue())

@@ -142,7 +142,8 @@ def advance(
     if folder:
         write_log(folder, journal)
         if status != "diverged":
-            checkpoint.save(model, folder / MODEL_FILE, replace=True)
+            model.path = folder / MODEL_FILE
+            checkpoint.save(model, model.path, replace=True)
         if status != "interrupted":
             (folder / STATE_FILE).unlink(missing_ok=True)
     reached = {"overall": metrics.get("accuracy", 1.0), **metrics.get("slices", {})}
@@ -203,7 +204,7 @@ def reopen(folder: Path, task: str | Task, options: dict[str, Any]) -> tuple[Tra
     """The run in `folder`, where it stopped. Options may be repeated, but not changed."""
     finished = not (folder / STATE_FILE).exists()
     if finished and not (folder / MODEL_FILE).exists():
-        raise ToyError(f"{folder} holds no run to resume. Check --out, or leave out --resume.")
+        raise ToyError(f"{folder} holds no run to resume. Check --out, or start a new run.")
     tensors, about = checkpoint.read_file(folder / (MODEL_FILE if finished else STATE_FILE))
     cls = task_class(task) if isinstance(task, str) else type(task)
     if (about.get("task") or {}).get("name") != cls.name or "recipe" not in about:

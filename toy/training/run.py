@@ -97,9 +97,8 @@ def claim(folder: Path) -> None:
         Path(MODEL_FILE).with_suffix(SNAPSHOTS),
     ):
         if (folder / name).exists():
-            raise ToyError(
-                f"{folder} already holds a run ({name}). Choose another --out, or add --resume."
-            )
+            resume = ", or add --resume" * (folder / STATE_FILE).exists()
+            raise ToyError(f"{folder} already holds a run ({name}). Choose another --out{resume}.")
     folder.mkdir(parents=True, exist_ok=True)
 
 

@@ -12,7 +12,7 @@ from toy.analysis.compression.bases import Bases
 from toy.analysis.compression.fidelity import trials
 from toy.analysis.data import Data
 from toy.tasks.addition import Addition
-from toy.tasks.batch import Batch
+from toy.tasks.batch import Batch, output_ids
 from toy.tasks.motif import Motif
 from toy.tasks.task import Task
 
@@ -25,8 +25,7 @@ def evidence(task: Task, batch: Batch) -> Int[Tensor, "batch pos"]:
 
     A task whose evidence lies elsewhere says so with `@evidence.register`.
     """
-    index = {word: i for i, word in enumerate(task.output_vocab)}
-    as_output = torch.tensor([index.get(word, -2) for word in task.vocab])[batch.tokens]
+    as_output = output_ids(task)[batch.tokens]
     copies = (batch.targets[:, :, None] == as_output[:, None]).tril()
     return torch.where(copies, torch.arange(batch.tokens.shape[1]), NOWHERE).amax(-1)
 

@@ -68,12 +68,14 @@ class Compression(Result):
     def save(self, path: checkpoint.PathLike) -> None:
         """Write `model` as a checkpoint. An existing file is never replaced."""
         model, about = self.model, self.original.about
-        step = {"part": self.part, "method": self.method, "ranks": self.ranks}
+        step: dict[str, object] = {"part": self.part, "method": self.method, "ranks": self.ranks}
+        step["fitted_on"] = checkpoint.describe_task(self.task)
         model.about = about | {
             "compression": [*about.get("compression", []), step],
             "metrics": measure(model, self.task, FINAL_TOKENS, 1),
         }
-        checkpoint.save(model, path, self.task)
+        # The stored task says how the model was trained, so it stays.
+        checkpoint.save(model, path, None if about.get("task") else self.task)
 
     def label(self, heads: list[str]) -> str:
         config = self.original.config
