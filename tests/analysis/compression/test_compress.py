@@ -295,7 +295,8 @@ def test_a_saved_checkpoint_is_the_compressed_model(random_model, tmp_path, part
         loaded(tokens), run_with(result, tokens, result.ranks), atol=1e-4, rtol=0
     )
     assert toy.accuracy(loaded, task, examples=40).accuracy == result.budget.shared.accuracy
-    assert loaded.about["compression"] == [{"part": part, "method": "pca", "ranks": result.ranks}]
+    step = {"part": part, "method": "pca", "ranks": result.ranks, "fitted_on": loaded.about["task"]}
+    assert loaded.about["compression"] == [step]
     assert sum(result.ranks.values()) == 9 and torch.equal(model(tokens), before)
 
 
