@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from einops import einsum, rearrange
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
@@ -58,10 +59,10 @@ class Attention(nn.Module):
         """Queries, keys or values: `kind` is "q", "k" or "v"."""
         W, b = getattr(self, f"W_{kind.upper()}"), getattr(self, f"b_{kind.upper()}")
         if x.shape[1] == 1:  # all heads read the same, so one large product serves them
-            projected = x.squeeze(1) @ W[heads].transpose(0, 1).flatten(1)
-            projected = projected.unflatten(2, (-1, W.shape[2])).transpose(1, 2)
+            projected = x.squeeze(1) @ rearrange(W[heads], "head model dim -> model (head dim)")
+            projected = rearrange(projected, "b pos (head dim) -> b head pos dim", dim=W.shape[2])
         else:
-            projected = torch.einsum("bhpm,hmd->bhpd", x, W[heads])
+            projected = einsum(x, W[heads], "b head pos model, head model dim -> b head pos dim")
         return plus(projected, None if b is None else b[heads, None]).contiguous()
 
     @staticmethod
@@ -77,7 +78,8 @@ class Attention(nn.Module):
         self, z: Float[Tensor, "batch head pos d_head"], heads: slice = ALL
     ) -> Float[Tensor, "batch pos d_model"]:
         """The sum of the heads' outputs."""
-        return z.transpose(1, 2).flatten(2) @ self.W_O[heads].flatten(0, 1)
+        W_O = rearrange(self.W_O[heads], "head dim model -> (head dim) model")
+        return rearrange(z, "b head pos dim -> b pos (head dim)") @ W_O
 
 
 class Transformer(nn.Module):
