@@ -16,26 +16,24 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.slow
 @every_page
 def test_examples_run(page, tmp_path):
-    """Shell blocks run as they come. The Python blocks share one script, which runs last."""
-    environment = os.environ | {
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    }
-
-    def run(*command):
-        done = subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True
-        )
-        assert done.returncode == 0, f"{command[-1]}\n{done.stderr[-2000:]}"
-
-    script = []
+    """A page's blocks run in order, as one script in an empty folder."""
+    script = ["import subprocess"]
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S):
         if name := re.match(r"# file: (\S+)", code):
             (tmp_path / name[1]).write_text(code)
         elif language == "python":
             script.append(code)
         elif language == "sh":
-            run("bash", "-ec", code)
-    run(sys.executable, "-c", "\n".join(script))
+            script.append(f"subprocess.run(['bash', '-ec', {code!r}], check=True)")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        [sys.executable, "-c", "\n".join(script)],
+        cwd=tmp_path,
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
 
 
 @every_page

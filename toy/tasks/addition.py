@@ -20,20 +20,17 @@ class Addition(Task):
     """Write the digits of a sum: 1234+4321=5555."""
 
     digits: int = 4
-    nines: float = 0.2  # in training only: the share of columns made to sum to 9
+    nines: float = 0.25  # in training only: the share of columns made to sum to 9
 
     name = "addition"
     goals: ClassVar[Mapping[str, float]] = {"overall": 0.999}
     # With a narrower stream or a shorter warm-up, many seeds never learn all the cascades.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "default": SOAP | dict(
-            heads=3, d_model=128, d_head=16, steps=5500, lr=0.006, embed_lr=0.02,
-            warmup=2200, cooldown=0.5, clip=0.01, embed_std=0.08, position_std=0.08,
+            heads=3, d_model=96, d_head=16, steps=7000, lr=0.008, embed_lr=0.02,
+            warmup=3000, cooldown=0.5, clip=0.01,
         ),
-        "shipped": dict(
-            d_model=96, steps=9000, lr=0.008, warmup=3000, embed_std=0.3, position_std=0.3,
-            nines=0.25, seed=1,
-        ),
+        "shipped": dict(steps=9000, seed=1),
         "published": PUBLISHED | dict(
             d_model=48, d_head=24, steps=19_600, lr=2e-3, embed_lr=2e-3, final_lr=0.05, nines=0
         ),

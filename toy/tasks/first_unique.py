@@ -25,8 +25,8 @@ class FirstUnique(Task):
     goals: ClassVar[Mapping[str, float]] = {"overall": 0.998}
     # Without the long warm-up, about half of the seeds stall near 90%.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "default": SOAP | dict(heads=3, d_model=48, d_head=16, steps=1000, warmup=250),
-        "shipped": dict(steps=2500),
+        "default": SOAP | dict(heads=3, d_model=48, d_head=16, steps=1200, warmup=400),
+        "shipped": dict(steps=2500, warmup=250),
         "published": PUBLISHED | dict(d_model=42, d_head=14, steps=9800),
     }  # fmt: skip
 
