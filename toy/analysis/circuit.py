@@ -149,12 +149,8 @@ def discover(
     score, knocked_out = measure(data, graph, [kept, ~kept])
     rng, indices = torch.Generator().manual_seed(seed), kept.nonzero()[:, 0].tolist()
     randoms = [random_circuit(graph, len(indices), rng) for _ in range(RANDOM_CIRCUITS)]
-    falls, kls, count = *torch.zeros(2, len(graph)), 0
-    for pair in judge.pairs:
-        for index, logits in pair.single_edges(graph, indices):
-            falls[index] += float(pair.fall(logits).sum())
-            kls[index] += float(pair.kl(logits).sum())
-        count += len(pair.batch.answers)
+    falls, kls = torch.stack([pair.edge_totals(graph, indices) for pair in judge.pairs]).sum(0)
+    count = sum(len(pair.batch.answers) for pair in judge.pairs)
     effects = [
         EdgeEffect(
             graph.edges[i].source,

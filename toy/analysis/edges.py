@@ -110,9 +110,8 @@ def edges(
     for clean, twin in data.pairs(size):
         pair = Pair(model, clean, twin)
         if exact:
-            for index, logits in pair.single_edges(graph):
-                falls[index] += float(pair.fall(logits).sum())
-                kls[index] += float(pair.kl(logits).sum())
+            own_falls, own_kls = pair.edge_totals(graph)
+            falls, kls = falls + own_falls, kls + own_kls
         else:
             falls += attribution(pair, graph, torch.ones(len(graph), dtype=torch.bool), pair.fall)
         gap += float(pair.fall(pair.other.logits).sum())
@@ -160,9 +159,7 @@ def check(data: Data, graph: EdgeGraph, estimates: Tensor, order: Tensor) -> Agr
     chosen = torch.cat([order[: CHECKED // 2], rest[:: max(1, len(rest) // (CHECKED // 2))]])
     exact, count = torch.zeros(len(chosen)), 0
     for clean, twin in data.pairs():
-        pair = Pair(data.model, clean, twin)
-        for index, logits in pair.single_edges(graph, chosen.tolist()):
-            exact[chosen == index] += float(pair.fall(logits).sum())
+        exact += Pair(data.model, clean, twin).edge_totals(graph, chosen.tolist())[0, chosen]
         count += len(clean.answers)
     exact, estimated = exact / count, estimates[chosen]
     return Agreement(

@@ -135,6 +135,16 @@ class Pair:
     def rerouted(self, graph: EdgeGraph, cut: Tensor) -> Float[Tensor, "scored vocab"]:
         return self.clean.edited(graph.reroute(cut, self.other.trace))
 
+    def edge_totals(
+        self, graph: EdgeGraph, indices: Iterable[int] | None = None
+    ) -> Float[Tensor, "2 edge"]:
+        """The summed fall and KL when each edge is cut alone. Edges not in `indices` get 0."""
+        totals = torch.zeros(2, len(graph), dtype=torch.float64)
+        for index, logits in self.single_edges(graph, indices):
+            totals[0, index] = float(self.fall(logits).sum())
+            totals[1, index] = float(self.kl(logits).sum())
+        return totals
+
     def single_edges(
         self, graph: EdgeGraph, indices: Iterable[int] | None = None
     ) -> Iterator[tuple[int, Float[Tensor, "scored vocab"]]]:
