@@ -60,6 +60,7 @@ MISTAKES = [
     ("ablated_accuracy", "[batch.scored]", "", "batch.scored"),
     ("ablated_accuracy", ", *edits", "", "Nothing is ablated"),
     ("ablated_accuracy", "batch.targets", "batch.tokens", "Off by one"),
+    ("ablated_accuracy", "head, change", "head, torch.zeros_like", "Apply `change`"),
     ("mean_baseline", "(0, 1)", "0", "Average positions"),
     ("mean_baseline", "(0, 1)", "", "one number"),
     ("resample_baseline", "roll(1, 0)", "roll(1, 1)", "whole examples"),
@@ -99,6 +100,9 @@ MISTAKES = [
     ("principal_projection", "z - z.mean(0)", "z", "Centre"),
     ("principal_projection", "Vh[:rank]", "Vh.T[:rank]", "transposed"),
     ("principal_projection", ":rank]", ": rank + 1]", "Off by one"),
+    ("principal_projection", "Vh[:rank]", "Vh.flip(0)[-rank:]", "Rank 0"),
+    ("principal_projection", "Vh[:rank]", "Vh.flip(0)[:rank]", "vary least"),
+    ("principal_projection", "return ", "return 2 * ", "2 times"),
     ("squeeze", " + centre", "", "centre back"),
     ("squeeze", "(z - centre)", "z", "Subtract"),
     ("fidelity", ".softmax(-1)", "", "probabilities"),
@@ -166,6 +170,22 @@ def test_a_usual_mistake_is_named(name, old, new, advice):
 def test_another_right_answer_passes(name, old, new):
     verdict = marked(name, old, new)
     assert verdict.passed, verdict.message
+
+
+@pytest.mark.parametrize("name", ["mean_baseline", "principal_projection"])
+def test_the_solution_passes_where_heads_leave_dimensions_unused(name):
+    model, task = toy.load("motif")
+    model.blocks[1].W_V[1] = 0
+    assert check(answer(name), model, task)
+    assert check(answer(name), *load("motif-handmade"))
+
+
+def test_periods_that_pass_as_a_list_also_train():
+    source = re.search(r"class Repaired.*?\n\n", source_of(1), re.DOTALL)[0]
+    draw_periods = answer("draw_periods", "size=n)", "size=n).tolist()")
+    namespace = {**draw_periods.__globals__, "draw_periods": draw_periods}
+    exec(source, namespace)
+    assert len(namespace["Repaired"](max_period=16).sample(4)) == 4
 
 
 @pytest.mark.slow

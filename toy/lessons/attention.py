@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from toy.lessons.exercise import Answer, Exercise, numbers, require
+from toy.lessons.exercise import Answer, Exercise, Wrong, numbers, require
 from toy.lessons.pictures import Picture, heatmap
 from toy.model.config import Config
 from toy.model.handmade import SHARP, parts
@@ -156,7 +156,7 @@ def previous_token_head(model: Transformer, task: Motif) -> Exercise:
             require(not looks(pattern, 2), "Off by one: each position looks two back.")
             leans = (pattern[:, 2:].argmax(2) == torch.arange(1, tokens.shape[1] - 1)).all()
             require(not leans, "The right key wins, but softly. Make the scores larger.")
-            require(False, "Position i should put over 90% of its attention on position i − 1.")
+            raise Wrong("Position i should put over 90% of its attention on position i − 1.")
         require(written.any(), "The head writes nothing. Is OV transposed? Its rows are read.")
         close = (written - goal["0.0"])[:, 1:].abs().max() < 0.11
         require(close, "The head should write the letter, one-hot, to PREVIOUS and nowhere else.")
@@ -196,7 +196,7 @@ def induction_head(model: Transformer, task: Motif) -> Exercise:
         require(share(backwards) < 0.5, "QK is transposed: its rows belong to the query.")
         require(share(follows) > 0.5, "A letter should attend to keys whose PREVIOUS is itself.")
         require(logits.any(), "Nothing reaches ANSWER. Is OV transposed? Its rows are read.")
-        require(False, "It looks in the right place. Now copy that position's TOKEN to ANSWER.")
+        raise Wrong("It looks in the right place. Now copy that position's TOKEN to ANSWER.")
 
     goal = (follows + 1e-6 * ~follows.any(2, keepdim=True)).tril()
     words = HAND_TASK.words(tokens[0])

@@ -16,7 +16,14 @@ EXERCISES: Mapping[str, Callable[..., Exercise]] = {
     build.__name__: build for lesson in LESSONS for build in lesson.EXERCISES
 }
 # Their formulas, as the lessons give them, leave gains and biases out.
-READ_WEIGHTS = (attention.head_output, attention.forward, *paths.EXERCISES[:3])
+READ_WEIGHTS = (
+    attention.head_output,
+    attention.forward,
+    paths.direct_logits,
+    paths.ov_circuit,
+    paths.through_head,
+)
+NEED_TWO_LAYERS = (*paths.EXERCISES, *filters.EXERCISES)
 
 
 def check(answer: Answer, model: Transformer, task: Task) -> Verdict:
@@ -39,7 +46,8 @@ def check(answer: Answer, model: Transformer, task: Task) -> Verdict:
             f"{name} is for a model with LayerNorm and no gains or biases. Use the lesson's model, "
             "or train one with the default recipe."
         )
-    if config.n_layers < (least := 2 if build in (*paths.EXERCISES, *filters.EXERCISES) else 1):
+    least = 2 if build in NEED_TWO_LAYERS else 1
+    if config.n_layers < least:
         raise ToyError(f"{name} needs a deeper model. Train one with layers={least}.")
     # A copy, since an answer may write to the weights.
     return build(copy.deepcopy(model), task).mark(answer)

@@ -1,6 +1,7 @@
 """Lesson 7: how many dimensions a head needs."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -12,8 +13,11 @@ from toy.intervene.edits import ablate, project
 from toy.lessons.exercise import Exercise, numbers
 from toy.lessons.pictures import Picture, bars, lines
 from toy.model.transformer import Transformer
+from toy.result import listing
 from toy.tasks.motif import Motif
 from toy.tasks.task import Stream
+
+ENOUGH = 0.85  # the fidelity that the lesson asks for
 
 
 def outputs(model: Transformer, tokens: Tensor) -> dict[str, Float[Tensor, "row d_head"]]:
@@ -23,7 +27,7 @@ def outputs(model: Transformer, tokens: Tensor) -> dict[str, Float[Tensor, "row 
 
 def onto(rows: Float[Tensor, "row d"], rank: int, smallest: bool = False) -> Float[Tensor, "d d"]:
     """The projection onto the directions in which `rows` reach farthest from the origin."""
-    directions = torch.linalg.eigh((rows.T @ rows).double()).eigenvectors.float()
+    directions = torch.linalg.eigh(rows.T.double() @ rows.double()).eigenvectors.float()
     kept = (directions if smallest else directions.flip(1))[:, :rank]
     return kept @ kept.T
 
@@ -49,25 +53,40 @@ def principal_projection(model: Transformer, task: Motif) -> Exercise:
             lambda z, rank: onto(z - z.mean(0), rank, smallest=True)
         ),
         "Off by one: you keep rank + 1 directions.": table(lambda z, r: onto(z - z.mean(0), r + 1)),
+        "Rank 0 should keep nothing, but the slice [-0:] keeps everything.": table(
+            lambda z, rank: onto(z - z.mean(0), rank or d)
+        ),
         "The directions are transposed: svd gives them as rows, and eigh as columns.": table(
             lambda z, r: (V := torch.linalg.svd(z - z.mean(0), full_matrices=False).Vh[:, :r]) @ V.T
         ),
     }
 
+    def variance_kept(got: Tensor) -> Float[Tensor, "head rank"]:
+        varying = torch.stack([z - z.mean(0) for z in zs.values()])[:, None]
+        whole = varying.square().sum((2, 3)).clamp(min=1e-12)
+        return (varying @ got).square().sum((2, 3)) / whole
+
     def draw(got: Tensor) -> Picture:
-        series = {
-            head: ((z - z.mean(0)) @ own).square().sum((1, 2)) / (z - z.mean(0)).square().sum()
-            for (head, z), own in zip(zs.items(), got, strict=True)
-        }
+        series = dict(zip(zs, variance_kept(got), strict=True))
         return lines("Variance kept", ranks, series, xlabel="rank")
 
-    return Exercise(
+    exercise = Exercise(
         lambda f: table(lambda z, rank: numbers(f(z.clone(), rank), (d, d))),
         table(lambda z, rank: onto(z - z.mean(0), rank)),
         draw,
         slips,
         tolerance=0.01,  # directions of nearly equal variance are found less precisely
     )
+
+    def judge(got: Tensor) -> None:
+        """Among directions of equal variance, such as those a head never uses, any will do."""
+        projects = torch.allclose(got.mT @ got, got, atol=1e-3)
+        dimensions = got.diagonal(0, 2, 3).sum(2).round()
+        lost = variance_kept(exercise.expected) - variance_kept(got)
+        if not (projects and (dimensions == torch.tensor(ranks)).all() and lost.max() < 1e-4):
+            exercise.compare(got)
+
+    return replace(exercise, judge=judge)
 
 
 def squeeze(model: Transformer, task: Motif) -> Exercise:
@@ -118,7 +137,7 @@ def fidelity_at_rank(model: Transformer, task: Motif) -> Exercise:
     fitting, batch = task.sample(24, stream=Stream.FITTING).tokens, task.sample(12)
     heads, n, ranks = model.config.heads, model.config.n_heads, some_ranks(model)
     groups = {f"layer {start // n}": heads[start : start + n] for start in range(0, len(heads), n)}
-    groups[f"only {heads[-1]}"] = heads[-1:]
+    groups[f"{heads[-1]} alone"] = heads[-1:]
     reference, zs = model(batch.tokens), outputs(model, fitting)
 
     def table(measure: Callable[[list[str], int], Tensor]) -> Tensor:
@@ -139,11 +158,11 @@ def fidelity_at_rank(model: Transformer, task: Motif) -> Exercise:
     }
 
     def remark(got: Tensor) -> str:
-        least = [ranks[int((row >= 0.85).byte().argmax())] for row in got]
-        needs = ", ".join(f"{name}: {rank}" for name, rank in zip(groups, least, strict=True))
-        return f"The least of these ranks that keeps 0.85, of {ranks[-1]} per head, is for {needs}."
+        least = [ranks[int((row >= ENOUGH).byte().argmax())] for row in got]
+        needs = listing([f"{rank} for {name}" for name, rank in zip(groups, least, strict=True)])
+        return f"Of the ranks tried, the lowest that keeps a fidelity of {ENOUGH} is {needs}."
 
-    style = dict(xlabel="rank of each head", ylabel="fidelity", levels={"0.85": 0.85})
+    style = dict(xlabel="rank of each head", ylabel="fidelity", levels={str(ENOUGH): ENOUGH})
     return Exercise(
         lambda f: table(lambda group, rank: numbers(f(model, fitting, batch, group, rank))),
         table(measure),

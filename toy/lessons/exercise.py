@@ -25,12 +25,16 @@ def require(condition: object, message: str) -> None:
         raise Wrong(message)
 
 
+def returned(value: Any) -> Any:
+    require(value is not None, "Your function returned nothing. End it with `return`.")
+    return value
+
+
 def numbers(value: Any, like: Tensor | tuple[int, ...] = ()) -> Tensor:
     """What a student's function returned, as a tensor. It must have the shape `like`."""
     shape = like.shape if isinstance(like, Tensor) else like
-    require(value is not None, "Your function returned nothing. End it with `return`.")
     try:
-        tensor = torch.as_tensor(value).detach().float()
+        tensor = torch.as_tensor(returned(value)).detach().float()
     except (TypeError, ValueError, RuntimeError):
         raise Wrong(f"Your function returned a {type(value).__name__}. Return numbers.") from None
     if tensor.shape != shape:

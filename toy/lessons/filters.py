@@ -12,7 +12,6 @@ from toy.analysis.filtering.trials import draw_pairs
 from toy.intervene.edits import patch
 from toy.lessons.exercise import Answer, Exercise, numbers, require
 from toy.lessons.pictures import Picture, bars
-from toy.model.trace import Edit
 from toy.model.transformer import Transformer
 from toy.tasks.filter import Filter, Prompts
 from toy.tasks.lexicon import CATEGORY_WORDS, ITEM_WORDS
@@ -45,18 +44,19 @@ class Experiment:
         return (best[:, 0] == (self.target if wanted is None else wanted)).float().mean()
 
 
-def experiment(task: Filter, order: str | None = None, n: int = 96) -> Experiment:
+def experiment(task: Filter, order: str | None = None, examples: int = 96) -> Experiment:
     """`order` says whether the question stands "before" or "after" the list."""
     size = task.max_items
     task = replace(asked(task, order), formats=("plain",), languages=("en",), min_items=size)
-    source, destination = draw_pairs(task, task, n, generator(Stream.EVALUATION, 0))
-    flagged, start = replace(destination, predicate=source.predicate), 3 * destination.before[0]
+    source, destination = draw_pairs(task, task, examples, generator(Stream.EVALUATION, 0))
+    flagged = replace(destination, predicate=source.predicate)
+    start = 3 if destination.before[0] else 0  # after a question such as "? which fruit"
 
     def tokens(prompts: Prompts) -> Tensor:
         batch = task.batch(task.write_out(prompts))
         return batch.tokens[:, : batch.lengths[0]]
 
-    items, target = slice(int(start), int(start) + size), torch.as_tensor(task.answer(flagged))
+    items, target = slice(start, start + size), torch.as_tensor(task.answer(flagged))
     return Experiment(tokens(source), tokens(destination), tokens(flagged), items, target)
 
 
@@ -113,7 +113,7 @@ def moved_answer(model: Transformer, task: Filter) -> Exercise:
 
 
 def transplant(model: Transformer, task: Filter) -> Exercise:
-    trial = experiment(task, n=48)
+    trial = experiment(task, examples=48)
     source, destination = trial.source, trial.destination
     sets = {
         "no head": [],
@@ -179,7 +179,7 @@ def swap_flags(model: Transformer, task: Filter) -> Exercise:
     destination, items, donor = trial.destination, trial.items, model.run(trial.flagged)
 
     def swapped(where: slice | None, at: Sequence[int] = layers) -> Tensor:
-        edits: list[Edit] = [patch(f"{layer}.resid", donor, where) for layer in at]
+        edits = [patch(f"{layer}.resid", donor, where) for layer in at]
         return model.run(destination, *edits).logits[:, -1]
 
     expected = swapped(items)

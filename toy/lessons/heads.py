@@ -1,16 +1,18 @@
 """Lesson 3: scores, ablation, baselines and redundancy."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache
 from itertools import combinations
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from toy.intervene.edits import edit
-from toy.lessons.exercise import Answer, Exercise, numbers, require
+from toy.lessons.exercise import Answer, Exercise, numbers, require, returned
 from toy.lessons.pictures import Picture, bars
-from toy.lessons.shortcut import for_each_head, patterns_of
+from toy.lessons.shortcut import best_head, for_each_head, patterns_of
 from toy.model.transformer import Transformer
 from toy.result import listing
 from toy.tasks.batch import Batch
@@ -40,23 +42,23 @@ def previous_token_score(model: Transformer, task: Motif) -> Exercise:
         diagonal(-1),
         lambda got: bars("Previous-token score", heads, got),
         slips,
-        remark=lambda got: f"Head {heads[got.argmax()]} scores highest, with {got.max():.2f}.",
+        remark=lambda got: best_head(heads, got),
     )
 
 
 def ablated_accuracy(model: Transformer, task: Motif) -> Exercise:
     batch, heads = task.sample(48), model.config.heads
     sets = [[], *([head] for head in heads), heads[-model.config.n_heads :]]
-    everywhere = Batch(batch.tokens, batch.targets, batch.present, batch.lengths)
-    shifted = Batch(batch.tokens, batch.targets.roll(-1, 1), batch.scored, batch.lengths)
-    unshifted = Batch(batch.tokens, batch.tokens, batch.scored, batch.lengths)
+    # The last case shows whether `change` is used at all.
+    cases: list[tuple[list[str], Change]] = [(s, torch.zeros_like) for s in sets]
+    cases.append((heads, torch.clone))
 
     def table(on: Batch, sites: Callable[[list[str]], list[str]] = list) -> Tensor:
-        return torch.stack([accuracy_with(model, on, sites(s), torch.zeros_like) for s in sets])
+        return torch.stack([accuracy_with(model, on, sites(s), change) for s, change in cases])
 
     def ask(f: Answer) -> Tensor:
         weights = [weight.clone() for weight in model.parameters()]
-        got = torch.stack([numbers(f(model, batch, list(s), torch.zeros_like)) for s in sets])
+        got = torch.stack([numbers(f(model, batch, list(s), change)) for s, change in cases])
         unchanged = all(map(torch.equal, weights, model.parameters()))
         require(unchanged, "You changed the model's weights. Pass edits to model.run instead.")
         return got
@@ -64,15 +66,22 @@ def ablated_accuracy(model: Transformer, task: Motif) -> Exercise:
     slips = {
         "Nothing is ablated. Pass the edits to model.run.": table(batch, lambda _: []),
         "Only one head of a set is ablated. Use one run.": table(batch, lambda s: s[-1:]),
-        "Count only the positions in batch.scored.": table(everywhere),
-        "Off by one: batch.targets is shifted already.": table(shifted),
-        "Off by one: compare with batch.targets, not batch.tokens.": table(unshifted),
+        "Count only the positions in batch.scored.": table(replace(batch, scored=batch.present)),
+        "Off by one: batch.targets is shifted already.": table(
+            replace(batch, targets=batch.targets.roll(-1, 1))
+        ),
+        "Off by one: compare with batch.targets, not batch.tokens.": table(
+            replace(batch, targets=batch.tokens)
+        ),
+        "You always zero the heads. Apply `change`, whatever it is.": torch.stack(
+            [accuracy_with(model, batch, s, torch.zeros_like) for s, _ in cases]
+        ),
     }
-    labels = ["nothing", *heads]  # the last set is not drawn: it would give away a later exercise
+    labels = ["nothing", *heads]  # a whole layer is not drawn: it would give away exercise 5
     return Exercise(
         ask,
         table(batch),
-        lambda got: bars("Accuracy with one head zeroed", labels, got[:-1], percent=True),
+        lambda got: bars("Accuracy with one head zeroed", labels, got[: len(labels)], percent=True),
         slips,
     )
 
@@ -89,6 +98,11 @@ def beside_zero(model: Transformer, batch: Batch, name: str) -> Callable[[Change
     return draw
 
 
+def made_up_z(batch: Batch) -> Float[Tensor, "batch pos d_head"]:
+    """A real head's z may be constant, and then a wrong baseline looks like the right one."""
+    return torch.randn(*batch.tokens.shape, 5, generator=torch.Generator().manual_seed(0))
+
+
 def as_change(f: Answer, z: Tensor) -> Change:
     """The student's baseline as an edit, once it is known to give the shape of `z`."""
     numbers(f(z.clone()), z)
@@ -97,7 +111,7 @@ def as_change(f: Answer, z: Tensor) -> Change:
 
 def mean_baseline(model: Transformer, task: Motif) -> Exercise:
     batch = task.sample(48)
-    z = model.run(batch.tokens)[f"{model.config.heads[-1]}.z"]
+    z = made_up_z(batch)
 
     def judge(change: Change) -> None:
         def averages(*axes: int) -> bool:
@@ -118,7 +132,7 @@ def mean_baseline(model: Transformer, task: Motif) -> Exercise:
 
 def resample_baseline(model: Transformer, task: Motif) -> Exercise:
     batch = task.sample(48)
-    z = torch.randn(48, task.length, 5, generator=torch.Generator().manual_seed(0))
+    z = made_up_z(batch)
 
     def judge(change: Change) -> None:
         # A shuffle may happen to move every row, so one draw is not enough.
@@ -163,9 +177,7 @@ def minimal_sets(model: Transformer, task: Motif) -> Exercise:
     expected = [search(*case) for case in cases]
 
     def ask(f: Answer) -> list[set[frozenset[str]]]:
-        results = [f(list(names), test) for names, test in cases]
-        require(results[0] is not None, "Your function returned nothing. End it with `return`.")
-        results = [list(result) for result in results]
+        results = [list(returned(f(list(names), test))) for names, test in cases]
         flat = any(isinstance(group, str) for result in results for group in result)
         require(not flat, "Return a list of sets, even where a set has one head.")
         return [set(map(frozenset, result)) for result in results]
@@ -184,6 +196,8 @@ def minimal_sets(model: Transformer, task: Motif) -> Exercise:
 
     def remark(got: list[set[frozenset[str]]]) -> str:
         hidden = sorted({head for group in got[0] if len(group) > 1 for head in group})
+        if not hidden:
+            return "In your model, every minimal set is a single head."
         return f"Heads that break the model only together with others: {listing(hidden)}."
 
     return Exercise(ask, expected, draw, judge=judge, remark=remark)

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import torch
 
-from toy.analysis.circuit import measure
+from toy.analysis.circuit import faithfulness, measure
 from toy.analysis.data import Data
+from toy.analysis.edges import edges as edge_effects
 from toy.errors import ToyError, choose
 from toy.files import write_atomically
 from toy.intervene.graph import EdgeGraph
 from toy.lessons.notebooks import NOTEBOOKS, require_folder
+from toy.lessons.patching import pruned
 from toy.model.transformer import Transformer
 from toy.options import build
 from toy.result import Block, Figure, Graph, Result, Table, listing, percent
@@ -123,6 +125,21 @@ def grade(
     passed = all(test.passed for test in tests)
     names = [str(graph.edges[index]) for index in indices]
     return Grade(passed, tests, dict(zip(names, worth, strict=True)) if passed else {})
+
+
+def measured_claim(
+    model: Transformer, task: Task, *, examples: int = 512, seed: int = 0
+) -> tuple[list[str], list[str]]:
+    """The worked solutions' heads and edges: the strongest that are enough, less the spare ones."""
+
+    def holds(edges: list[str]) -> bool:
+        return faithfulness(model, task, edges, examples=examples, seed=seed).faithfulness >= ENOUGH
+
+    effects = edge_effects(model, task, examples=examples, seed=seed).edges
+    ranked = [f"{e.source}->{e.target}" for e in sorted(effects, key=lambda e: -(e.kl or 0))]
+    enough = next(ranked[:count] for count in range(len(ranked) + 1) if holds(ranked[:count]))
+    edges = pruned(reversed(enough), holds)[::-1]
+    return sorted({edge.partition("->")[0] for edge in edges} - {"embed"}), edges
 
 
 def train_mystery(level: str, seed: int) -> Run:

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from toy.intervene.edits import patch
 from toy.intervene.graph import EdgeGraph, keep_only
-from toy.lessons.exercise import Answer, Exercise, numbers, require
+from toy.lessons.exercise import Answer, Exercise, numbers, require, returned
 from toy.lessons.pictures import Picture, bars, graph, heatmap, lines
 from toy.model.trace import Trace
 from toy.model.transformer import Transformer
+from toy.studies.carries import position_names
 from toy.tasks.addition import Addition
 
 Sums = Int[Tensor, "batch 2"]  # the two operands of each
@@ -52,8 +53,8 @@ def margin(values: Tensor, right: Tensor, wrong: Tensor) -> Tensor:
 
 
 def places(task: Addition) -> list[str]:
-    a, b = ([f"{name}{column + 1}" for column in range(task.digits)] for name in "ab")
-    return [*a, "+", *b, "="]
+    """The name of each position of a prompt, which ends before the sum."""
+    return position_names(task.digits)[: -task.digits]
 
 
 def flip_carry(model: Transformer, task: Addition) -> Exercise:
@@ -187,23 +188,26 @@ def faithfulness(model: Transformer, task: Addition) -> Exercise:
     )
 
 
+def pruned(edges: Iterable[str], holds: Callable[[list[str]], bool]) -> list[str]:
+    """Drops edges, trying them in order, until none can go with the rest still holding."""
+    kept = list(edges)
+    while True:
+        before = kept
+        for edge in before:
+            if holds(rest := [other for other in kept if other != edge]):
+                kept = rest
+        if kept == before:
+            return kept
+
+
 def prune(model: Transformer, task: Addition) -> Exercise:
     clean, other, _, _ = runs(model, task, 32)
     edges, score = all_edges(model), scorer(clean, other)
 
-    def spare(kept: list[str], among: Iterable[str]) -> str | None:
-        return next((edge for edge in among if score(set(kept) - {edge}) >= THRESHOLD), None)
-
-    example, size = edges, 0
-    while size != (size := len(example)):
-        for edge in example:
-            example = [e for e in example if e != edge] if spare(example, [edge]) else example
-
     def ask(f: Answer) -> list[str]:
-        kept = f(list(edges), score, THRESHOLD)
-        require(kept is not None, "Your function returned nothing. End it with `return`.")
-        require(set(kept := list(kept)) <= set(edges), "Return some of the edges that you got.")
-        return list(kept)
+        kept = list(returned(f(list(edges), score, THRESHOLD)))
+        require(set(kept) <= set(edges), "Return some of the edges that you got.")
+        return kept
 
     def judge(kept: list[str]) -> None:
         require(
@@ -211,12 +215,13 @@ def prune(model: Transformer, task: Addition) -> Exercise:
             f"Your circuit scores {score(kept):.2f}. Edges that are each spare may not be spare "
             "together: test each removal on what is left.",
         )
-        edge = spare(kept, kept)
-        require(not edge, f"{edge} can still go. Repeat until a whole pass removes nothing.")
+        for edge in kept:
+            needed = score(set(kept) - {edge}) < THRESHOLD
+            require(needed, f"{edge} can still go. Repeat until a whole pass removes nothing.")
 
     return Exercise(
         ask,
-        example,
+        pruned(edges, lambda kept: score(kept) >= THRESHOLD),
         lambda kept: graph(f"{len(kept)} of {len(edges)} edges", kept),
         judge=judge,
         remark=lambda kept: f"It scores {score(kept):.2f} on the pairs that chose it.",

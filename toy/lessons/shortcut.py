@@ -1,6 +1,6 @@
 """Lesson 2: the fixed-period shortcut, its repair, and induction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -24,8 +24,15 @@ def patterns_of(
     return torch.stack([trace[f"{head}.pattern"] for head in model.config.heads])
 
 
-def for_each_head(patterns: Tensor, *more: Tensor, like: tuple[int, ...] = ()) -> Callable:
+def for_each_head(
+    patterns: Float[Tensor, "head batch query key"], *more: Tensor, like: tuple[int, ...] = ()
+) -> Callable[[Answer], Tensor]:
+    """Calls the student's function on each head's pattern, and stacks the results."""
     return lambda f: torch.stack([numbers(f(pattern, *more), like) for pattern in patterns])
+
+
+def best_head(heads: Sequence[str], scores: Float[Tensor, " head"]) -> str:
+    return f"Head {heads[int(scores.argmax())]} scores highest, with {scores.max():.2f}."
 
 
 def copy_accuracy(model: Transformer, task: Motif) -> Exercise:
@@ -147,7 +154,7 @@ def induction_score(model: Transformer, task: Motif) -> Exercise:
         attention(keys, asked),
         lambda got: bars("Induction score", heads, got),
         slips,
-        remark=lambda got: f"Head {heads[got.argmax()]} scores highest, with {got.max():.2f}.",
+        remark=lambda got: best_head(heads, got),
     )
 
 
