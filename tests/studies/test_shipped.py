@@ -4,6 +4,7 @@ import pytest
 
 import toy
 from toy.files import shipped_models
+from toy.studies.motif_story import teamwork
 from toy.studies.shipped import SHIPPED
 from toy.tasks.lexicon import QUESTIONS
 
@@ -66,6 +67,18 @@ def test_the_motif_story():
     )
 
 
+@pytest.mark.parametrize(
+    ("without_one", "without_all", "verdict"),
+    [
+        (0.95, 0.05, "cover for each other"),
+        (0.5, 0.05, "do not all cover for each other"),
+        (0.95, 0.9, "are hardly needed"),
+    ],
+)
+def test_heads_cover_for_each_other_only_if_they_are_needed(without_one, without_all, verdict):
+    assert teamwork(1.0, without_one, without_all) == verdict
+
+
 def test_a_control_of_another_task_is_not_used():
     assert story("motif-handmade", examples=20)["control"] is None
 
@@ -86,6 +99,13 @@ def test_the_addition_story():
     for case in told["cascades"]:
         assert min(case["ungated"], case["by_attention"]) > 0.9 > 0.1 > case["leak"]
     assert sum(told["unembedding"]["fourier_power"]) == pytest.approx(1)
+
+
+def test_no_threshold_is_claimed_where_the_account_of_carries_fails(random_model, monkeypatch):
+    monkeypatch.setattr("toy.studies.story.Setting.has_learned", True)
+    task = toy.get_task("addition")
+    told = " ".join(str(toy.findings(random_model(task), task, examples=32)).split())
+    assert "That account fails" in told and "threshold" not in told
 
 
 @pytest.mark.slow

@@ -10,6 +10,8 @@ import matplotlib
 import matplotlib.figure
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import SubFigure
+from matplotlib.image import AxesImage
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
 from toy.errors import ToyError, printable
@@ -40,30 +42,37 @@ def draw(blocks: Sequence[Block]) -> matplotlib.figure.Figure:
         page = matplotlib.figure.Figure((width, sum(totals)), dpi=130, layout="constrained")
         parts = page.subfigures(len(figures), 1, height_ratios=totals, squeeze=False)[:, 0]
         for part, figure, n, rows in zip(parts, figures, columns, heights, strict=True):
-            if figure.caption:
-                part.suptitle(printable(figure.caption), x=0.01, ha="left", fontsize=11)
-            grid = part.add_gridspec(len(rows), n, height_ratios=rows)
-            shared = figure.compact and all(getattr(c, "limit", None) for c in figure.charts)
-            for index, chart in enumerate(figure.charts):
-                axes = part.add_subplot(grid[divmod(index, n)])
-                if isinstance(chart, Heatmap):
-                    # With one scale and one set of labels, only the outer panels carry them.
-                    left, bottom = index % n == 0, index >= len(figure.charts) - n
-                    image = draw_heatmap(axes, chart, n, left or not shared, bottom or not shared)
-                    if not shared and not chart.numbers:
-                        part.colorbar(image, ax=axes, shrink=0.8, aspect=30).outline.set_visible(
-                            False
-                        )
-                else:
-                    {Lines: draw_lines, Bars: draw_bars, Graph: draw_graph}[type(chart)](
-                        axes, chart
-                    )  # type: ignore[operator]
-                axes.set_title(printable(chart.title), fontsize=8 if figure.compact else 10)
-            if shared:
-                part.colorbar(
-                    image, ax=part.axes, shrink=0.6, aspect=40, pad=0.01
-                ).outline.set_visible(False)
+            draw_figure(part, figure, n, rows)
     return page
+
+
+def draw_figure(part: SubFigure, figure: Figure, columns: int, heights: list[float]) -> None:
+    if figure.caption:
+        part.suptitle(printable(figure.caption), x=0.01, ha="left", fontsize=11)
+    grid = part.add_gridspec(len(heights), columns, height_ratios=heights)
+    # With one scale and one set of labels, only the outer panels carry them.
+    shared = figure.compact and all(getattr(chart, "limit", None) for chart in figure.charts)
+    for index, chart in enumerate(figure.charts):
+        axes = part.add_subplot(grid[divmod(index, columns)])
+        if isinstance(chart, Heatmap):
+            left = not shared or index % columns == 0
+            bottom = not shared or index >= len(figure.charts) - columns
+            image = draw_heatmap(axes, chart, columns, left, bottom)
+            if not shared and not chart.numbers:
+                colour_bar(part, image, ax=axes, shrink=0.8, aspect=30)
+        elif isinstance(chart, Lines):
+            draw_lines(axes, chart)
+        elif isinstance(chart, Bars):
+            draw_bars(axes, chart)
+        else:
+            draw_graph(axes, chart)
+        axes.set_title(printable(chart.title), fontsize=8 if figure.compact else 10)
+    if shared:
+        colour_bar(part, image, ax=part.axes, shrink=0.6, aspect=40, pad=0.01)
+
+
+def colour_bar(part: SubFigure, image: AxesImage, **placement: Any) -> None:
+    part.colorbar(image, **placement).ax.spines["outline"].set_visible(False)
 
 
 def render(blocks: Sequence[Block], format: str = "png") -> bytes:
@@ -89,10 +98,10 @@ def row_heights(figure: Figure, columns: int, width: float) -> list[float]:
     return [max(heights[start : start + columns]) for start in range(0, len(heights), columns)]
 
 
-def draw_heatmap(axes: Axes, chart: Heatmap, columns: int, left: bool, bottom: bool) -> Any:
-    values = np.array(
-        chart.values.tolist() if hasattr(chart.values, "tolist") else chart.values, float
-    )
+def draw_heatmap(axes: Axes, chart: Heatmap, columns: int, left: bool, bottom: bool) -> AxesImage:
+    """`columns` is how many charts stand side by side. `left` and `bottom` ask for labels there."""
+    cells = chart.values.tolist() if hasattr(chart.values, "tolist") else chart.values
+    values = np.array(cells, float)
     limit = chart.limit or float(np.abs(np.nan_to_num(values)).max()) or 1.0
     colours, low = ("RdBu", -limit) if chart.signed else ("Blues", 0.0)
     image = axes.imshow(
@@ -103,13 +112,12 @@ def draw_heatmap(axes: Axes, chart: Heatmap, columns: int, left: bool, bottom: b
         (axes.xaxis, chart.columns, bottom),
         (axes.yaxis, chart.rows, left),
     ):
-        step = math.ceil(
-            len(labels) / (MAX_TICKS if columns < 3 else 20 if max(map(len, labels)) > 1 else 26)
-        )
-        ticks = range(0, len(labels) if shown else 0, step)
-        crowded = axis is axes.xaxis and max(map(len, labels)) * len(ticks) * columns > 95
+        longest = max(map(len, labels))
+        room = MAX_TICKS if columns < 3 else 20 if longest > 1 else 26
+        ticks = range(0, len(labels) if shown else 0, math.ceil(len(labels) / room))
+        crowded = axis is axes.xaxis and longest * len(ticks) * columns > 95
         axis.set_ticks(ticks, [printable(labels[i]) for i in ticks], fontsize=size)
-        if crowded and max(map(len, labels)) > 1:
+        if crowded and longest > 1:
             axis.set_tick_params(labelrotation=90)
     axes.set(xlabel=chart.xlabel * bottom, ylabel=chart.ylabel * left)
     axes.tick_params(length=0)

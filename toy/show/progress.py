@@ -1,5 +1,6 @@
 """Progress on standard error: a bar in a terminal, and a few lines anywhere else."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,16 +16,15 @@ def training_progress() -> Iterator[Callable[[int, int, dict[str, Any]], None]]:
     def summary(entry: dict[str, Any]) -> str:
         return f"loss {entry['loss']:.4f}  accuracy {percent(entry['accuracy'])}"
 
-    def line(step: int, total: int, entry: dict[str, Any]) -> None:
-        if entry["step"] == step and (step == total or step >= printed[0] + total / LINES):
-            print(
-                f"step {step:>{len(str(total))}}/{total}  {summary(entry)}",
-                file=sys.stderr,
-                flush=True,
-            )
-            printed[0] = step
+    printed = -math.inf  # the step of the last line
 
-    printed = [-float("inf")]
+    def line(step: int, total: int, entry: dict[str, Any]) -> None:
+        nonlocal printed
+        if entry["step"] == step and (step == total or step >= printed + total / LINES):
+            count = f"{step:>{len(str(total))}}/{total}"
+            print(f"step {count}  {summary(entry)}", file=sys.stderr, flush=True)
+            printed = step
+
     if not sys.stderr.isatty():
         yield line
         return

@@ -47,11 +47,8 @@ class Sums:
     def says(self, answers_of: "Sums", *edits: Edit) -> float:
         """How often this run, edited, gives the digit that is right for `answers_of`."""
         trace = self.trace.model.run(self.batch.tokens, *edits, at=self.trace.at, resume=self.trace)
-        return float(
-            (trace.logits[:, 0].argmax(-1) == answers_of.batch.targets[:, self.position])
-            .float()
-            .mean()
-        )
+        right = trace.logits[:, 0].argmax(-1) == answers_of.batch.targets[:, self.position]
+        return float(right.float().mean())
 
 
 def carry_section(setting: Setting, story: Story) -> None:
@@ -80,17 +77,15 @@ def carry_section(setting: Setting, story: Story) -> None:
         f"{column + 1}"
         for i, column in enumerate(columns)
     ]
-    places = {
-        "stream, here": "at its own position",
-        "stream, earlier positions": "at earlier positions",
-    }
-    stored = [
-        f"for digit {column + 1} "
-        + next(
-            (text for name, text in places.items() if both[name][i] >= CLEAR), "in several places"
-        )
-        for i, column in enumerate(columns)
-    ]
+
+    def held(index: int) -> str:
+        if both["stream, here"][index] >= CLEAR:
+            return "at its own position"
+        if both["stream, earlier positions"][index] >= CLEAR:
+            return "at earlier positions"
+        return "in several places"
+
+    stored = [f"for digit {column + 1} {held(i)}" for i, column in enumerate(columns)]
     rows = [
         [name, *(f"{i:.0%} / {o:.0%}" for i, o in zip(into[name], out[name], strict=True))]
         for name in into
@@ -195,7 +190,9 @@ def cascade_section(setting: Setting, story: Story) -> None:
     fitting = [c for c in cases if c.ungated >= CLEAR and c.leak <= 1 - CLEAR]
     verdict = "That account fails for this model."
     if fitting:
-        verdict = f"It holds in {len(fitting)} of {len(cases)} cases: no carry ripples along."
+        verdict = (
+            f"It holds in {len(fitting)} of {len(cases)} cases. In those, no carry ripples."
+        )
     if steered := [c for c in fitting if c.by_attention >= CLEAR]:
         verdict += f" In {len(steered)} of them, the report steers the last layer's attention."
     rows = {
@@ -207,7 +204,7 @@ def cascade_section(setting: Setting, story: Story) -> None:
         "its values alone": [percent(c.by_values, 0) for c in cases],
         "its best one head": [f"{c.decider}: {c.decider_share:.0%}" for c in cases],
     }
-    unexplained = ["how the last layer's weights make so sharp a threshold"]
+    unexplained = ["how the last layer's weights make so sharp a threshold"] if fitting else []
     unexplained += [f"the case of {name(c)}" for c in cases if c not in fitting]
     story.add(
         "A carry that cascades",

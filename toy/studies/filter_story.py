@@ -1,7 +1,6 @@
 """How a model filters a list: the short story, and every experiment on filter heads."""
 
 from dataclasses import replace
-from typing import Any
 
 from toy.analysis.filtering.false_claims import false_claims
 from toy.analysis.filtering.locate import Located, asked, knockout, locate, search
@@ -13,6 +12,7 @@ from toy.errors import ToyError
 from toy.model.transformer import Transformer
 from toy.result import Bars, Block, Figure, Table, listing, percent
 from toy.studies.story import Setting, Story, shipped
+from toy.tasks.filter import Filter
 from toy.tasks.task import Task
 from toy.training.evaluate import evaluate
 
@@ -183,7 +183,7 @@ def transplanting(
     )
 
 
-def another_predicate(task: Any, text: str) -> str | None:
+def another_predicate(task: Filter, text: str) -> str | None:
     """The same prompt, asking about another of its list's categories."""
     reading = task.read(text)
     names = [word for word in task.vocab if word in task.token_groups()["category_word"]]

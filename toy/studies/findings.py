@@ -1,17 +1,20 @@
 """A model's story: the findings that its task calls for, all computed from the model."""
 
-from toy.catalog import resolve
+from collections.abc import Callable
+
 from toy.model.transformer import Transformer
+from toy.studies import addition_story, filter_story, first_unique_story, motif_story
 from toy.studies.story import Setting, Story, general
 from toy.tasks import TASKS
 from toy.tasks.task import Task
 
-STORIES = {
-    "motif": "studies.motif_story:tell",
-    "first-unique": "studies.first_unique_story:tell",
-    "addition": "studies.addition_story:tell",
-    "filter": "studies.filter_story:tell",
-    "statements": "studies.filter_story:tell_statements",
+# By class, since a user's task may share a name with one of these, or change its rules.
+STORIES: dict[type, Callable[[Setting, Story], None]] = {
+    TASKS["motif"]: motif_story.tell,
+    TASKS["first-unique"]: first_unique_story.tell,
+    TASKS["addition"]: addition_story.tell,
+    TASKS["filter"]: filter_story.tell,
+    TASKS["statements"]: filter_story.tell_statements,
 }
 
 
@@ -26,7 +29,7 @@ def findings(
     """What the model does and how. Other tasks, and untrained models, get the basics."""
     setting = Setting(model, task, input, examples, seed)
     story = setting.opening()
-    built_in = task is not None and TASKS.get(task.name) is type(task) and task.name in STORIES
-    own = task is not None and built_in and model.config.n_layers > 0 and setting.has_learned
-    (resolve(STORIES[task.name]) if task and own else general)(setting, story)
+    has_story = type(task) in STORIES and model.config.n_layers > 0 and setting.has_learned
+    tell = STORIES[type(task)] if has_story else general
+    tell(setting, story)
     return story

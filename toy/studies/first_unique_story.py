@@ -38,23 +38,23 @@ def duplicate_heads(setting: Setting, story: Story) -> None:
     mass, counts = torch.zeros(len(heads) + 1, len(letters)), torch.zeros(len(letters))
     for batch in setting.data.chunks():
         pattern = setting.model.run(batch.tokens)["0.pattern"]
+        # One more head, which attends evenly, is the control.
         even = torch.ones_like(pattern[:, :1]).tril()
         pattern = torch.cat([pattern, even / even.sum(-1, keepdim=True)], 1)
         copies = (batch.tokens[:, :, None] == batch.tokens[:, None]).tril(-1)
-        current = (
-            F.one_hot(batch.tokens, len(letters) + 1)[..., :-1]
-            * copies.any(-1, keepdim=True).float()
-        )
-        mass += torch.einsum("bhq,bql->hl", (pattern * copies[:, None]).sum(-1), current)
-        counts += current.sum((0, 1))
-    *shares, even = mass / counts
+        letter_at = F.one_hot(batch.tokens, len(letters) + 1)[..., :-1].float()
+        repeats = letter_at * copies.any(-1, keepdim=True)
+        mass += torch.einsum("bhq,bql->hl", (pattern * copies[:, None]).sum(-1), repeats)
+        counts += repeats.sum((0, 1))
+    *by_head, even = mass / counts
+    shares = dict(zip(heads, by_head, strict=True))
     found = {
         head: [
             letter
             for letter, own, base in zip(letters, share, even, strict=True)
             if own >= max(DUPLICATE_SHARE, 2 * base)
         ]
-        for head, share in zip(heads, shares, strict=True)
+        for head, share in shares.items()
     }
     named = [f"{head} (for {' '.join(own)})" for head, own in found.items() if own]
     text = (
@@ -64,18 +64,13 @@ def duplicate_heads(setting: Setting, story: Story) -> None:
     )
     if not named and setting.control("first-unique-published"):
         text += " The shipped first-unique-published, trained the published way, is the contrast."
+    means = [f"{percent(float(share.mean()), 0)} in {head}" for head, share in shares.items()]
     story.add(
         "Duplicate-token heads",
-        f"{text} A repeated letter gives its earlier copies "
-        + listing(
-            [
-                f"{percent(float(share.mean()), 0)} of its attention in {head}"
-                for head, share in zip(heads, shares, strict=True)
-            ]
-        )
-        + f"; even attention would give {percent(float(even.mean()), 0)}.",
+        f"{text} The share of a repeated letter's attention that goes to its earlier copies is "
+        f"{listing(means)}; even attention would give {percent(float(even.mean()), 0)}.",
         duplicate_heads={head: own for head, own in found.items() if own},
-        duplicate_attention=dict(zip(heads, shares, strict=True)),
+        duplicate_attention=shares,
     )
 
 

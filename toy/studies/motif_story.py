@@ -4,7 +4,7 @@ from collections import Counter
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from toy.analysis.ablate import ablation
@@ -14,6 +14,8 @@ from toy.intervene.rerun import Pair
 from toy.result import Bars, Block, Figure, Table, listing, percent
 from toy.studies.story import Setting, Story
 from toy.training.evaluate import evaluate
+
+UNHARMED = 0.8  # the share of its accuracy that a model keeps without heads that it can spare
 
 
 def tell(setting: Setting, story: Story) -> None:
@@ -58,11 +60,7 @@ def the_heads(setting: Setting, story: Story, previous: list[str], induction: li
     if len(induction) > 1:
         alone = min(zero.without([head]).accuracy for head in induction)
         together = zero.without(induction).accuracy
-        verdict = (
-            "cover for each other"
-            if alone > 0.8 * zero.rows[0].accuracy
-            else "share the work unevenly"
-        )
+        verdict = teamwork(zero.without([]).accuracy, alone, together)
         text += (
             f" The induction heads {verdict}: zeroing one leaves at least {percent(alone)}, "
             f"and zeroing all leaves {percent(together)}."
@@ -99,6 +97,15 @@ def the_heads(setting: Setting, story: Story, previous: list[str], induction: li
         induction_heads=induction,
         ablation={"zero": zero.rows, "resample": resample.rows},
     )
+
+
+def teamwork(whole: float, without_one: float, without_all: float) -> str:
+    """What the accuracies say about heads that have one role."""
+    if without_all > UNHARMED * whole:
+        return "are hardly needed"
+    if without_one > UNHARMED * whole:
+        return "cover for each other"
+    return "do not all cover for each other"
 
 
 def accuracy_with_cuts(
@@ -211,7 +218,9 @@ def candidates(
     return F.pad(match, (1, -1))
 
 
-def votes(tokens: Int[Tensor, "batch pos"], keys: Bool[Tensor, "batch query key"]) -> Tensor:
+def votes(
+    tokens: Int[Tensor, "batch pos"], keys: Bool[Tensor, "batch query key"]
+) -> Float[Tensor, "batch query letter"]:
     return keys.float() @ F.one_hot(tokens).float()
 
 
@@ -220,36 +229,35 @@ def is_ambiguous(tokens: Int[Tensor, "batch pos"]) -> Bool[Tensor, "batch pos"]:
     return (votes(tokens, candidates(tokens)) > 0).sum(-1) > 1
 
 
+def textbook_guesses(tokens: Int[Tensor, "batch pos"]) -> dict[str, Int[Tensor, "batch pos"]]:
+    """What a perfect induction head would answer, by how much it matches and how it chooses."""
+    keys = candidates(tokens)
+    return {
+        "one letter, by majority": votes(tokens, keys).argmax(-1),
+        "one letter, earliest match": tokens.gather(1, keys.byte().argmax(-1)),
+        "two letters, by majority": votes(tokens, candidates(tokens, 2)).argmax(-1),
+        "three letters, by majority": votes(tokens, candidates(tokens, 3)).argmax(-1),
+    }
+
+
 def repeated_letters(
     setting: Setting, story: Story, previous: list[str], induction: list[str]
 ) -> None:
-    config = setting.model.config
-    earlier = [
-        h for h in config.heads if config.locate(h)[0] < min(config.locate(i)[0] for i in induction)
-    ]
-    others = [head for head in earlier if head not in previous]
     hits: Counter[str] = Counter()
+    scored = ambiguous = 0
     for batch in setting.data.chunks():
-        tokens, keys = batch.tokens, candidates(batch.tokens)
-        guesses = {
-            "one letter, by majority": votes(tokens, keys).argmax(-1),
-            "one letter, earliest match": tokens.gather(1, keys.byte().argmax(-1)),
-            "two letters, by majority": votes(tokens, candidates(tokens, 2)).argmax(-1),
-            "three letters, by majority": votes(tokens, candidates(tokens, 3)).argmax(-1),
-        }
-        hits.update(
-            {
-                name: int((guess == batch.targets)[batch.scored].sum())
-                for name, guess in guesses.items()
-            }
-        )
-        hits.update(
-            scored=len(batch.answers), ambiguous=int(is_ambiguous(tokens)[batch.scored].sum())
-        )
-    if not hits["ambiguous"]:
+        for name, guess in textbook_guesses(batch.tokens).items():
+            hits[name] += int((guess[batch.scored] == batch.answers).sum())
+        scored += len(batch.answers)
+        ambiguous += int(is_ambiguous(batch.tokens)[batch.scored].sum())
+    if not ambiguous:
         return
-    rules = {name: hits[name] / hits["scored"] for name in guesses}
+    rules = {name: count / scored for name, count in hits.items()}
 
+    config = setting.model.config
+    first = min(config.locate(head)[0] for head in induction)
+    earlier = config.heads[: first * config.n_heads]
+    others = [head for head in earlier if head not in previous]
     queries = [(source, f"{head}.q") for source in earlier for head in induction]
     other_keys = [(source, f"{head}.k") for source in others for head in induction]
     cuts = {
@@ -260,10 +268,8 @@ def repeated_letters(
     }
     left = accuracy_with_cuts(setting, cuts)
     fall = {group: left["none"][group] - left["both"][group] for group in ("ambiguous", "clear")}
-    if (
-        left["none"]["overall"]
-        < max(rules["one letter, by majority"], rules["one letter, earliest match"]) + 0.02
-    ):
+    textbook = max(rules["one letter, by majority"], rules["one letter, earliest match"])
+    if left["none"]["overall"] < textbook + 0.02:
         verdict = "This model does no better than the textbook."
     elif fall["ambiguous"] > max(0.15, 2 * fall["clear"]):
         verdict = (
@@ -273,9 +279,9 @@ def repeated_letters(
             f"{100 * fall['clear']:.0f} at the others."
         )
     else:
-        verdict = "These cuts do not single out ambiguous positions, so its edge is unexplained."
+        verdict = "These cuts do not single out ambiguous positions, so its lead is unexplained."
     blocks: list[Block] = [
-        f"At {percent(hits['ambiguous'] / hits['scored'], 0)} of scored positions the current "
+        f"At {percent(ambiguous / scored, 0)} of scored positions the current "
         "letter has had different successors. Matching one letter scores "
         f"{percent(rules['one letter, by majority'])} by majority and "
         f"{percent(rules['one letter, earliest match'])} by the earliest match; two letters score "

@@ -51,7 +51,9 @@ def parse_seeds(seeds: str | Iterable[int]) -> list[int]:
 def parse_values(name: str, text: str) -> list[str]:
     """Commas separate the values. Within one value that is itself a list, + does."""
     if re.search(r"\d,0\d\d\b", text):
-        raise ToyError(f"In a sweep, the comma in {name}={text} separates values. Write 2000.")
+        raise ToyError(
+            f"In a sweep, the comma in {name}={text} separates values. Write thousands without one."
+        )
     if not (values := [value.strip() for value in text.split(",") if value.strip()]):
         raise ToyError(f"--set {name} has no values. Write them as in --set d_model=32,64.")
     return values

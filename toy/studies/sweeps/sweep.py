@@ -70,8 +70,9 @@ def sweep(
         with closing(outcomes):
             for count, (run, outcome) in enumerate(outcomes, 1):
                 record = records[run] = outcome.record
-                for file, content in {**outcome.files, RECORD_FILE: json.dumps(record)}.items():
-                    write_atomically(folder / run / file, content)  # type: ignore[arg-type]
+                for file, content in outcome.files.items():
+                    write_atomically(folder / run / file, content)
+                write_atomically(folder / run / RECORD_FILE, json.dumps(record))
                 setting, seed = runs[run]
                 news = record.get("reason") or f"accuracy {percent(record['accuracy'], 2)}"
                 progress(f"{count}/{len(jobs)}  {label(setting.values | {'seed': seed})}: {news}")
