@@ -8,6 +8,7 @@ import toy
 from tests import reference
 from toy.intervene.graph import EdgeGraph
 from toy.intervene.rerun import Pair
+from toy.intervene.subgraph import Subgraph
 
 CLEAN, OTHER = torch.randint(7, (2, 4, 9), generator=torch.Generator().manual_seed(0))
 
@@ -108,3 +109,24 @@ def test_edge_gradients_match_finite_differences(random_model):
     pair, graph = Pair(model, *task.pairs(3)), EdgeGraph(model.config)
     cut = torch.full((len(graph),), 0.3, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(lambda cut: pair.fall(pair.rerouted(graph, cut)).sum(), cut)
+
+
+@given(st.sampled_from(["motif", "addition", "filter"]), st.integers(0, 3), st.integers(0, 1000))
+def test_a_subgraph_equals_brute_force_as_it_is_pruned(random_model, name, layers, seed):
+    task, rng = toy.get_task(name), torch.Generator().manual_seed(seed)
+    model, (clean, other) = random_model(task, n_layers=layers, n_heads=2).double(), task.pairs(3)
+    graph = EdgeGraph(model.config)
+    run, chances = (
+        Subgraph(Pair(model, clean, other), graph.edges),
+        torch.rand(len(graph), generator=rng),
+    )
+    for share in (1, 0.95, 0.6, 0.3, 0):
+        run, cut = run.pruned(graph.named(chances < share)), graph.named(chances >= share)
+        expected = reference.with_cut_edges(model, clean.tokens, other.tokens, set(cut))
+        assert_close(run.logits(), expected[clean.scored])
+
+
+def test_no_edges_asked_for_means_none_measured(random_model):
+    task = toy.get_task("addition", digits=2)
+    model = random_model(task)
+    assert not Pair(model, *task.pairs(3)).edge_totals(EdgeGraph(model.config), []).any()

@@ -94,7 +94,7 @@ def default_sets(config: Config) -> list[tuple[str, ...]]:
 
 def ablation(
     model: Transformer,
-    task: Task | None,
+    task: Task | None = None,
     *,
     heads: Sequence[Sequence[str] | str] | None = None,
     baseline: str = "resample",

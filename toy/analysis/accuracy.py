@@ -64,7 +64,7 @@ class Accuracy(Result):
 
 def accuracy(
     model: Transformer,
-    task: Task | None,
+    task: Task | None = None,
     *,
     input: str | None = None,
     examples: int = 10_000,

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 import torch
 
 from toy.analysis.data import Data
-from toy.analysis.edges import INVISIBLE, EdgeEffect, gradient_chunk
+from toy.analysis.edges import INVISIBLE, EdgeEffect, exact_effects, largest_first
 from toy.analysis.heads import heads
-from toy.analysis.prune import Judge, Mask, random_circuit, shrink
+from toy.analysis.prune import Mask, random_circuit, shrink
 from toy.analysis.statistics import Ratio, wilson
 from toy.errors import require_range
 from toy.intervene.graph import Edge, EdgeGraph
 from toy.intervene.rerun import Pair
+from toy.intervene.subgraph import Subgraph
 from toy.model.transformer import Transformer
 from toy.result import Block, Figure, Graph, Lines, Result, Table, percent
 from toy.tasks.task import Stream, Task
@@ -130,15 +131,9 @@ def discover(
     if not beats:
         return result
 
-    fitting = replace(
-        data,
-        examples=max(16, min(examples // 2, FITTING_TOKENS // task.n_ctx)),
-        stream=Stream.FITTING,
-    )
-    judge = Judge(
-        graph, [Pair(model, *pair) for pair in fitting.pairs(gradient_chunk(model, task.n_ctx))]
-    )
-    stages = list(shrink(judge))
+    count = max(16, min(examples // 2, FITTING_TOKENS // task.n_ctx))
+    fitting = replace(data, examples=count, stream=Stream.FITTING)
+    stages = list(shrink(fitting, graph))
     for level in THRESHOLDS if threshold is None else (threshold,):
         # The whole interval must clear it, or held-out pairs would often fall short.
         passing = [mask for mask, loss in stages if 1 - loss.interval[1] >= level - 1e-6]
@@ -149,20 +144,10 @@ def discover(
     score, knocked_out = measure(data, graph, [kept, ~kept])
     rng, indices = torch.Generator().manual_seed(seed), kept.nonzero()[:, 0].tolist()
     randoms = [random_circuit(graph, len(indices), rng) for _ in range(RANDOM_CIRCUITS)]
-    falls, kls = torch.stack([pair.edge_totals(graph, indices) for pair in judge.pairs]).sum(0)
-    count = sum(len(pair.batch.answers) for pair in judge.pairs)
-    effects = [
-        EdgeEffect(
-            graph.edges[i].source,
-            graph.edges[i].target,
-            float(falls[i]) / count,
-            float(kls[i]) / count,
-        )
-        for i in indices
-    ]
+    effects, _ = exact_effects(fitting, graph, indices)
     return replace(
         result,
-        edges=sorted(effects, key=lambda edge: -abs(edge.effect)),
+        edges=largest_first(effects),
         faithfulness=score.faithfulness,
         interval=score.interval,
         accuracy=score.accuracy,
@@ -192,12 +177,11 @@ def faithfulness(
 
 def measure(data: Data, graph: EdgeGraph, circuits: Sequence[Mask]) -> list[Score]:
     losses, right, count = [Ratio() for _ in circuits], [0] * len(circuits), 0
-    for clean, twin in data.pairs(gradient_chunk(data.model, data.length)):
-        pair = Pair(data.model, clean, twin)
-        worst = pair.by_example(pair.kl(pair.other.logits))
+    for clean, other in data.pairs():
+        pair = Pair(data.model, clean, other)
         for index, kept in enumerate(circuits):
-            logits = pair.rerouted(graph, ~kept)
-            losses[index].add(pair.by_example(pair.kl(logits)), worst)
+            logits = Subgraph(pair, graph.named(kept)).logits()
+            losses[index].add(pair.by_example(pair.kl(logits)), pair.distance)
             right[index] += int((logits.argmax(-1).cpu() == clean.answers).sum())
         count += len(clean.answers)
     return [

@@ -1,6 +1,6 @@
 """The examples that an analysis runs on: a task's, or one that the user typed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from toy.errors import ToyError, require_range
+from toy.intervene.rerun import Pair
 from toy.model.config import PAD
 from toy.model.trace import Site, Trace
 from toy.model.transformer import Transformer
@@ -85,9 +86,17 @@ class Data:
     @property
     def words(self) -> list[str] | None:
         """The typed input's tokens."""
-        if self.input is None:
-            return None
-        return [self.model.config.vocab[token] for token in self.typed.tokens[0].tolist()]
+        return None if self.input is None else self.spell(self.typed)
+
+    def spell(self, typed: Batch) -> list[str]:
+        return [self.model.config.vocab[token] for token in typed.tokens[0].tolist()]
+
+    @property
+    def answer_labels(self) -> list[str]:
+        """`token → answer`, for each scored position of the typed input."""
+        config, typed = self.model.config, self.typed
+        pairs = zip(typed.tokens[typed.scored].tolist(), typed.answers.tolist(), strict=True)
+        return [f"{config.vocab[token]} → {config.output_vocab[answer]}" for token, answer in pairs]
 
     @property
     def subject(self) -> str:
@@ -166,6 +175,21 @@ class Data:
         else:
             size = size or self.model.chunk_size(self.length)
             yield from self.require_task().pair_chunks(self.examples, size, self.seed, self.stream)
+
+    def mean_effects(
+        self, totals: Callable[[Pair], Tensor], size: int | None = None
+    ) -> tuple[Tensor, float]:
+        """The mean per answer of what `totals` sums over each chunk of pairs, and the gap.
+
+        The gap is the margin on clean inputs, less that on their counterfactuals.
+        """
+        sums, gap, count = torch.zeros((), dtype=torch.float64), 0.0, 0
+        for clean, other in self.pairs(size):
+            pair = Pair(self.model, clean, other)
+            sums = sums + totals(pair).cpu().double()
+            gap += float(pair.fall(pair.other.logits).sum())
+            count += len(clean.answers)
+        return sums / count, gap / count
 
     def repeated_random(self, size: int) -> Iterator[Batch]:
         """The usual probe for a model without a task. The model's predictions are the targets."""

@@ -1,6 +1,6 @@
 """How much does each single edge matter?"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -18,7 +18,7 @@ from toy.tasks.task import Task
 
 EXACT_UP_TO = 400  # edges
 CHECKED = 48  # edges whose attribution is compared with the exact effect
-SHOWN = 20
+ROWS_SHOWN = 20
 INVISIBLE = (
     "An edge that carries only position is the same in both runs of a pair, so it has no effect "
     "here and joins no circuit, although the model may need it."
@@ -51,7 +51,7 @@ class Edges(Result):
     note: str = INVISIBLE
 
     def describe(self) -> list[Block]:
-        top = self.edges[:SHOWN]
+        top = self.edges[:ROWS_SHOWN]
         names = [f"{edge.source} → {edge.target}" for edge in top]
         charts: list[Bars | Lines] = [
             Bars(
@@ -92,7 +92,7 @@ class Edges(Result):
 
 def edges(
     model: Transformer,
-    task: Task | None,
+    task: Task | None = None,
     *,
     method: str | None = None,
     input: str | None = None,
@@ -103,33 +103,33 @@ def edges(
     """The effect of every edge: "exact", or by "attribution", which large graphs use by default."""
     data, graph = Data(model, task, examples, seed, input, other), EdgeGraph(model.config)
     method = method or ("exact" if len(graph) <= EXACT_UP_TO else "attribution")
-    exact = choose("method", method, ("exact", "attribution")) == "exact"
-    falls, kls = torch.zeros(2, len(graph), dtype=torch.float64)
-    size = model.chunk_size(data.length) if exact else gradient_chunk(model, data.length)
-    gap, count = 0.0, 0
-    for clean, twin in data.pairs(size):
-        pair = Pair(model, clean, twin)
-        if exact:
-            own_falls, own_kls = pair.edge_totals(graph)
-            falls, kls = falls + own_falls, kls + own_kls
-        else:
-            falls += attribution(pair, graph, torch.ones(len(graph), dtype=torch.bool), pair.fall)
-        gap += float(pair.fall(pair.other.logits).sum())
-        count += len(clean.answers)
+    method = choose("method", method, ("exact", "attribution"))
+    if method == "exact":
+        effects, gap = exact_effects(data, graph, range(len(graph)))
+        return Edges(data.source, method, gap, largest_first(effects), None)
 
-    falls, kls = falls / count, (kls / count).clamp(min=0)
-    order = falls.abs().argsort(descending=True, stable=True)
+    every = torch.ones(len(graph), dtype=torch.bool)
+    estimates, gap = data.mean_effects(
+        lambda pair: attribution(pair, graph, every, pair.fall), gradient_chunk(model, data.length)
+    )
     effects = [
-        EdgeEffect(
-            graph.edges[i].source,
-            graph.edges[i].target,
-            float(falls[i]),
-            float(kls[i]) if exact else None,
-        )
-        for i in order.tolist()
+        EdgeEffect(edge.source, edge.target, estimate)
+        for edge, estimate in zip(graph.edges, estimates.tolist(), strict=True)
     ]
-    agreement = None if exact else check(data, graph, falls, order)
-    return Edges(data.source, "exact" if exact else "attribution", gap / count, effects, agreement)
+    return Edges(data.source, method, gap, largest_first(effects), check(data, graph, estimates))
+
+
+def exact_effects(
+    data: Data, graph: EdgeGraph, indices: Sequence[int]
+) -> tuple[list[EdgeEffect], float]:
+    """The effects of the edges at `indices`, in that order, and the gap."""
+    means, gap = data.mean_effects(lambda pair: pair.edge_totals(graph, indices))
+    falls, kls = means[0].tolist(), means[1].clamp(min=0).tolist()
+    return [EdgeEffect(*graph.edges[i], falls[i], kls[i]) for i in indices], gap
+
+
+def largest_first(effects: Sequence[EdgeEffect]) -> list[EdgeEffect]:
+    return sorted(effects, key=lambda edge: -abs(edge.effect))
 
 
 def gradient_chunk(model: Transformer, length: int) -> int:
@@ -153,15 +153,13 @@ def attribution(
     return total * kept / steps
 
 
-def check(data: Data, graph: EdgeGraph, estimates: Tensor, order: Tensor) -> Agreement:
+def check(data: Data, graph: EdgeGraph, estimates: Float[Tensor, " edge"]) -> Agreement:
     """Compares the largest estimates, and as many spread over the rest, with exact effects."""
-    rest = order[CHECKED // 2 :]
-    chosen = torch.cat([order[: CHECKED // 2], rest[:: max(1, len(rest) // (CHECKED // 2))]])
-    exact, count = torch.zeros(len(chosen)), 0
-    for clean, twin in data.pairs():
-        exact += Pair(data.model, clean, twin).edge_totals(graph, chosen.tolist())[0, chosen]
-        count += len(clean.answers)
-    exact, estimated = exact / count, estimates[chosen]
+    order, half = estimates.abs().argsort(descending=True, stable=True).tolist(), CHECKED // 2
+    largest, rest = order[:half], order[half:]
+    chosen = largest + rest[:: max(1, len(rest) // half)]
+    effects, _ = exact_effects(data, graph, chosen)
+    exact, estimated = torch.tensor([edge.effect for edge in effects]), estimates[chosen]
     return Agreement(
         pearson(exact, estimated), spearman(exact, estimated), exact.tolist(), estimated.tolist()
     )

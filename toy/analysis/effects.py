@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from toy.analysis.data import Data
 from toy.intervene.rerun import Pair
-from toy.model.transformer import Transformer, take
+from toy.model.transformer import Transformer
 from toy.result import Bars, Block, Figure, Result, Table
 from toy.tasks.task import Task
 
@@ -46,7 +48,7 @@ class Effects(Result):
 
 def effects(
     model: Transformer,
-    task: Task | None,
+    task: Task | None = None,
     *,
     input: str | None = None,
     other: str | None = None,
@@ -54,17 +56,19 @@ def effects(
     seed: int = 0,
 ) -> Effects:
     """Each head's direct effect beside its total effect."""
-    data, config = Data(model, task, examples, seed, input, other), model.config
-    sums, gap, count = torch.zeros(2, len(config.heads), dtype=torch.float64), 0.0, 0
-    for clean, twin in data.pairs():
-        pair = Pair(model, clean, twin)
-        for index, head in enumerate(config.heads):
-            after = config.locate(head)[0] + 1
-            change = pair.other.trace[head] - pair.clean.trace[head]
-            at_logits = change if after == config.n_layers else take(change, clean.at)
-            sums[0, index] += float(pair.fall(pair.clean.shifted(config.n_layers, at_logits)).sum())
-            sums[1, index] += float(pair.fall(pair.clean.shifted(after, change)).sum())
-        gap += float(pair.fall(pair.other.logits).sum())
-        count += len(clean.answers)
-    direct, total = (dict(zip(config.heads, row, strict=True)) for row in (sums / count).tolist())
-    return Effects(data.source, gap / count, direct, total)
+    data, heads = Data(model, task, examples, seed, input, other), model.config.heads
+    means, gap = data.mean_effects(falls)
+    direct, total = (dict(zip(heads, row, strict=True)) for row in means.tolist())
+    return Effects(data.source, gap, direct, total)
+
+
+def falls(pair: Pair) -> Float[Tensor, "2 head"]:
+    """The summed fall of the margin when a head's change reaches only the logits, and all."""
+    clean, config = pair.clean, pair.model.config
+    sums = torch.zeros(2, len(config.heads), dtype=torch.float64)
+    for index, head in enumerate(config.heads):
+        change = pair.other.trace[head] - clean.trace[head]
+        direct = clean.shifted(config.n_layers, clean.at_logits(head, change))
+        total = clean.shifted(config.locate(head)[0] + 1, change)
+        sums[:, index] = torch.stack([pair.fall(direct).sum(), pair.fall(total).sum()])
+    return sums

@@ -1,17 +1,16 @@
 """When in training did the accuracy, the heads and the edges between them arrive?"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from toy.analysis.data import Data
-from toy.analysis.edges import edges
-from toy.analysis.heads import Heads, heads
+from toy.analysis.edges import edges, exact_effects
+from toy.analysis.heads import SHAPES, heads
 from toy.analysis.role_edges import by_role
 from toy.errors import ToyError
 from toy.files import shipped_models
-from toy.intervene.graph import EdgeGraph
-from toy.intervene.rerun import Pair
+from toy.intervene.graph import Edge, EdgeGraph
 from toy.model.transformer import Transformer
 from toy.result import Block, Figure, Lines, Result, Table, percent
 from toy.tasks.task import Task
@@ -54,12 +53,11 @@ class Formation(Result, Series):
 
     def role_scores(self) -> dict[str, str]:
         """For each head, the score that names its final role, or else its highest."""
-        chosen = {}
+        shapes, chosen = {role: name for name, (role, _) in SHAPES.items()}, {}
         for head, scores in self.heads.items():
-            own = {"broad": "spread", "fixed positions": "positional"}.get(self.roles[head])
-            places = [name for name in scores if name not in ("spread", "positional", "copying")]
-            named = [name for name in places if name.replace("_", " ") == self.roles[head]]
-            chosen[head] = own or max(named or places, key=lambda name: scores[name][-1] or 0)
+            places = [name for name in scores if name not in (*SHAPES, "copying")]
+            name = shapes.get(self.roles[head], self.roles[head].replace(" ", "_"))
+            chosen[head] = name if name in scores else max(places, key=lambda n: scores[n][-1] or 0)
         return chosen
 
     def summary(self) -> str:
@@ -97,8 +95,9 @@ class Formation(Result, Series):
             # The score of the last layer's strongest head, which the control may never reach.
             score = chosen[max(strongest, key=lambda head: int(head.partition(".")[0]))]
             best = {n: trained(r.steps, r.best(score)) for n, r in runs.items() if r.heads}
-            title = f"Best {score.replace('_', ' ')} score of any head"
-            charts += [Lines(title, best, "step", log="x")] * (len(best) > 1)
+            if len(best) > 1:
+                title = f"Best {score.replace('_', ' ')} score of any head"
+                charts.append(Lines(title, best, "step", log="x"))
         if self.edges:
             effects = {name: trained(self.steps, curve) for name, curve in self.edges.items()}
             charts.append(Lines("Key edges", effects, "step", "effect, in logits", log="x"))
@@ -132,15 +131,10 @@ def formation(
     elif control is None and model.config.n_layers > 1:
         control = shipped_control(task)
     own = measure(snapshots, task, examples, seed)
-
-    keys = key_edges(snapshots[own.steps[-1]], task, own.roles, examples, seed)
-    effects = [
-        edge_effects(Data(snapshots[step], task, examples, seed), keys) for step in own.steps
-    ]
     return Formation(
         **vars(own),
         source=data.source,
-        edges={f"{s} → {t}": [row[i] for row in effects] for i, (s, t) in enumerate(keys)},
+        edges=edge_curves(snapshots, data, own),
         control=None if control is None else measure(require_series(control), task, examples, seed),
     )
 
@@ -160,7 +154,7 @@ def shipped_control(task: Task) -> Snapshots | None:
 
 def measure(snapshots: Snapshots, task: Task, examples: int, seed: int) -> Series:
     steps = sorted(snapshots)
-    scored: list[Heads] = [heads(snapshots[s], task, examples=examples, seed=seed) for s in steps]
+    scored = [heads(snapshots[s], task, examples=examples, seed=seed) for s in steps]
     tallies = [evaluate(snapshots[step], task, examples, seed) for step in steps]
     return Series(
         layers=snapshots[steps[-1]].config.n_layers,
@@ -175,22 +169,21 @@ def measure(snapshots: Snapshots, task: Task, examples: int, seed: int) -> Serie
     )
 
 
-def key_edges(
-    model: Transformer, task: Task, roles: Mapping[str, str], examples: int, seed: int
-) -> list[tuple[str, str]]:
+def key_edges(data: Data, roles: Mapping[str, str]) -> list[Edge]:
     """The strongest edges, with only one of each kind, so that twin heads do not fill the list."""
-    kinds: dict[str, tuple[str, str]] = {}
-    for edge in edges(model, task, examples=examples, seed=seed).edges:
-        kinds.setdefault(by_role(edge.source, edge.target, roles), (edge.source, edge.target))
+    kinds: dict[str, Edge] = {}
+    for edge in edges(data.model, data.task, examples=data.examples, seed=data.seed).edges:
+        kinds.setdefault(by_role(edge.source, edge.target, roles), Edge(edge.source, edge.target))
     return list(kinds.values())[:KEY_EDGES]
 
 
-def edge_effects(data: Data, chosen: Sequence[tuple[str, str]]) -> list[float]:
-    graph = EdgeGraph(data.model.config)
-    falls, count = {graph.edges.index(edge): 0.0 for edge in chosen}, 0  # type: ignore[arg-type]
-    for clean, twin in data.pairs():
-        pair = Pair(data.model, clean, twin)
-        for index, logits in pair.single_edges(graph, sorted(falls)):
-            falls[index] += float(pair.fall(logits).sum())
-        count += len(clean.answers)
-    return [fall / count for fall in falls.values()]
+def edge_curves(snapshots: Snapshots, data: Data, own: Series) -> dict[str, list[float]]:
+    """The effect at each step of the last snapshot's key edges."""
+    stages = [replace(data, model=snapshots[step]) for step in own.steps]
+    graph, keys = EdgeGraph(stages[-1].model.config), key_edges(stages[-1], own.roles)
+    indices = [graph.edges.index(edge) for edge in keys]
+    by_step = [exact_effects(stage, graph, indices)[0] for stage in stages]
+    return {
+        f"{source} → {target}": [effects[i].effect for effects in by_step]
+        for i, (source, target) in enumerate(keys)
+    }

@@ -16,6 +16,7 @@ from toy.result import Block, Figure, Heatmap, Result, Table
 from toy.tasks.task import Task
 
 SITES = ("out", "q", "k", "v", "pattern", "resid")
+SYNONYMS = {"z": "out", "output": "out", "residual": "resid"}
 DIRECTIONS = ("break", "restore")
 
 
@@ -33,42 +34,34 @@ class Patching(Result):
         if not self.effects:
             return ["This model has no heads. Try --site resid."]
         length = len(next(iter(self.effects.values())))
-        labels = (
-            [f"{i} {word}" for i, word in enumerate(self.tokens)]
-            if self.tokens
-            else list(map(str, range(length)))
-        )
+        labels = [str(pos) for pos in range(length)]
+        if self.tokens:
+            labels = [f"“{word}” at {pos}" for pos, word in enumerate(self.tokens)]
         rows = []
         for name, own in self.effects.items():
             top = sorted(range(length), key=lambda i: -abs(own[i]))[:3]
-            rows.append(
-                [name, sum(own), ", ".join(f"{labels[i]} ({own[i]:z.2f})" for i in top if own[i])]
-            )
+            largest = ", ".join(f"{labels[i]} ({own[i]:z.2f})" for i in top if own[i])
+            rows.append([name, sum(own), largest])
         what = (
             "the counterfactual's value is put into the clean run, and the margin falls"
             if self.direction == "break"
             else "the clean value is put into the counterfactual's run, and the margin rises"
         )
         title = f"Patching {self.site} ({self.direction}): change of margin, in logits"
+        chart = Heatmap(title, list(self.effects.values()), list(self.effects), labels, "position")
         return [
             f"Patching {self.site} on {self.source}. At one position {what} by this much. The "
             "margin is the clean answer's logit less the other answer's; the runs differ by "
             f"{self.gap:.2f}.",
             *([f"Counterfactual: {' '.join(self.other_tokens)}"] if self.other_tokens else []),
             Table(["site", "sum over positions", "largest at position"], rows),
-            Figure(
-                [
-                    Heatmap(
-                        title, list(self.effects.values()), list(self.effects), labels, "position"
-                    )
-                ]
-            ),
+            Figure([chart]),
         ]
 
 
 def patching(
     model: Transformer,
-    task: Task | None,
+    task: Task | None = None,
     *,
     site: str = "out",
     direction: str = "break",
@@ -79,36 +72,31 @@ def patching(
 ) -> Patching:
     """The effect of patching `site` of each head, at each position in turn."""
     data, config = Data(model, task, examples, seed, input, other), model.config
-    site = choose(
-        "site", {"z": "out", "output": "out", "residual": "resid"}.get(site.lower(), site), SITES
-    )
+    site = choose("site", SYNONYMS.get(site.lower(), site), SITES)
     direction = choose("direction", direction, DIRECTIONS)
     if site == "resid":
-        names = {f"{layer}.resid": f"{layer}.resid" for layer in range(config.n_layers + 1)}
+        sites = {f"{layer}.resid": f"{layer}.resid" for layer in range(config.n_layers + 1)}
     else:
-        names = {head: f"{head}.{site}" for head in config.heads}
+        sites = {head: f"{head}.{site}" for head in config.heads}
 
-    totals = {name: torch.zeros(data.length, dtype=torch.float64) for name in names}
-    gap, count = 0.0, 0
-    for clean, twin in data.pairs():
-        pair = Pair(model, clean, twin)
-        into, donor, sign = (
-            (pair.clean, pair.other, -1) if direction == "break" else (pair.other, pair.clean, 1)
-        )
-        for name, address in names.items():
-            totals[name] += sign * by_position(into, donor.trace, address, pair.margin).cpu()
-        gap += float(pair.fall(pair.other.logits).sum())
-        count += len(clean.answers)
+    def totals(pair: Pair) -> Float[Tensor, "site pos"]:
+        sums = torch.zeros(len(sites), data.length, dtype=torch.float64)
+        for row, name in zip(sums, sites.values(), strict=True):
+            if direction == "break":
+                row -= by_position(pair.clean, pair.other.trace, name, pair.margin).cpu()
+            else:
+                row += by_position(pair.other, pair.clean.trace, name, pair.margin).cpu()
+        return sums
+
+    means, gap = data.mean_effects(totals)
     return Patching(
         source=data.source,
         site=site,
         direction=direction,
-        gap=gap / count,
-        effects={name: (total / count + 0.0).tolist() for name, total in totals.items()},
+        gap=gap,
+        effects=dict(zip(sites, means.tolist(), strict=True)),
         tokens=data.words,
-        other_tokens=None
-        if input is None
-        else [config.vocab[t] for t in data.typed_other.tokens[0]],
+        other_tokens=None if input is None else data.spell(data.typed_other),
     )
 
 

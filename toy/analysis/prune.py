@@ -2,18 +2,18 @@
 
 import bisect
 import heapq
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
 
 import torch
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 from torch import Tensor
 
-from toy.analysis.edges import attribution
+from toy.analysis.data import Data
+from toy.analysis.edges import attribution, gradient_chunk
 from toy.analysis.statistics import Ratio
 from toy.intervene.graph import EdgeGraph
 from toy.intervene.rerun import Pair
-from toy.model.trace import Trace
+from toy.intervene.subgraph import Subgraph
 
 EXACT_BELOW = 80  # edges; a larger graph is first thinned by gradients
 THINNING = 0.8  # the share of edges that each such round keeps
@@ -21,79 +21,75 @@ THINNING = 0.8  # the share of edges that each such round keeps
 Mask = Bool[Tensor, " edge"]
 
 
-class Judge:
-    """Measures how much of the model's behaviour a set of edges loses, on fixed pairs."""
-
-    def __init__(self, graph: EdgeGraph, pairs: Sequence[Pair]) -> None:
-        self.graph, self.pairs = graph, pairs
-        self.worst = [pair.by_example(pair.kl(pair.other.logits)) for pair in pairs]
-        # Most edges end in the last layer or the logits, so most trials share their early layers.
-        self.early = torch.arange(len(graph)) < sum(graph.sizes[:-2])
-        self.early_runs = lru_cache(maxsize=2)(self.run_early)
-
-    def run_early(self, cut: tuple[bool, ...]) -> list[Trace]:
-        return [self.run(pair, torch.tensor(cut), pair.clean.trace) for pair in self.pairs]
-
-    def run(self, pair: Pair, cut: Mask, start: Trace) -> Trace:
-        edits = self.graph.reroute(cut, pair.other.trace)
-        return pair.model.run(start.tokens, *edits, at=start.at, resume=start)
-
-    def loss(self, kept: Mask) -> Ratio:
-        """1 − faithfulness."""
-        ratio, starts = Ratio(), self.early_runs(tuple((~kept & self.early).tolist()))
-        for pair, start, worst in zip(self.pairs, starts, self.worst, strict=True):
-            logits = pair.batch.pick(self.run(pair, ~kept & ~self.early, start).logits)
-            ratio.add(pair.by_example(pair.kl(logits)), worst)
-        return ratio
-
-
-def shrink(judge: Judge) -> Iterator[tuple[Mask, Ratio]]:
-    """Ever smaller circuits, from the whole graph to nothing, each with its loss."""
-    graph = judge.graph
+def shrink(data: Data, graph: EdgeGraph) -> Iterator[tuple[Mask, Ratio]]:
+    """Ever smaller circuits, from the whole graph to nothing, each with its loss on `data`."""
+    pairs = [Pair(data.model, *batches) for batches in data.pairs()]
     kept = torch.ones(len(graph), dtype=torch.bool)
     while kept.sum() > EXACT_BELOW:
-        yield kept, judge.loss(kept)
-        parts = [attribution(pair, graph, kept, pair.kl, steps=2) for pair in judge.pairs]
-        largest = (
-            torch.where(kept, torch.stack(parts).sum(0).abs(), -1)
-            .topk(int(THINNING * kept.sum()))
-            .indices
-        )
-        kept = graph.connected(torch.zeros_like(kept).index_fill(0, largest, True))
+        yield kept, loss_of(Subgraph(pair, graph.named(kept)) for pair in pairs)
+        kept = thinned(data, graph, kept)
+    yield from one_by_one(pairs, graph, kept)
 
-    def without(edge: int) -> Mask:
-        return graph.connected(kept.index_fill(0, torch.tensor(edge), False))
 
-    # Lazy greedy search: a stale cost is measured again only when it reaches the front.
-    loss = judge.loss(kept)
+def loss_of(runs: Iterable[Subgraph]) -> Ratio:
+    """1 − faithfulness, of one circuit that is run on several chunks of pairs."""
+    ratio = Ratio()
+    for run in runs:
+        ratio.add(run.pair.by_example(run.pair.kl(run.logits())), run.pair.distance)
+    return ratio
+
+
+def thinned(data: Data, graph: EdgeGraph, kept: Mask) -> Mask:
+    """`kept`, without the edges whose attribution is smallest."""
+    scores, _ = data.mean_effects(
+        lambda pair: attribution(pair, graph, kept, pair.kl, steps=2),
+        gradient_chunk(data.model, data.length),
+    )
+    largest = torch.where(kept, scores.abs(), -1).topk(int(THINNING * kept.sum()))
+    return connected_among(graph, largest.indices)
+
+
+def one_by_one(pairs: list[Pair], graph: EdgeGraph, kept: Mask) -> Iterator[tuple[Mask, Ratio]]:
+    """Lazy greedy search: a stale cost is measured again only when it reaches the front."""
+    runs = [Subgraph(pair, graph.named(kept)) for pair in pairs]
+    loss = loss_of(runs)
     yield kept, loss
-    queue = [(-torch.inf, edge) for edge in kept.nonzero()[:, 0].tolist()]
-    fresh: dict[int, Ratio] = {}
+    queue = [(-torch.inf, edge) for edge in kept.nonzero()[:, 0].tolist()]  # cost, edge
+    fresh: set[int] = set()  # edges whose cost was measured on `kept` as it stands
     while queue:
         _, edge = heapq.heappop(queue)
         if not kept[edge]:
             continue
+        smaller = without(graph, kept, edge)
+        trials = [run.pruned(graph.named(smaller)) for run in runs]
+        trial_loss = loss_of(trials)
         if edge in fresh:
-            kept, loss, fresh = without(edge), fresh[edge], {}
+            kept, runs, loss, fresh = smaller, trials, trial_loss, set()
             yield kept, loss
         else:
-            fresh[edge] = judge.loss(without(edge))
-            heapq.heappush(queue, (fresh[edge].value - loss.value, edge))
+            fresh.add(edge)
+            heapq.heappush(queue, (trial_loss.value - loss.value, edge))
+
+
+def without(graph: EdgeGraph, kept: Mask, edge: int) -> Mask:
+    """`kept`, less one edge and those that it leaves stranded."""
+    return graph.connected(kept.index_fill(0, torch.tensor(edge), False))
+
+
+def connected_among(graph: EdgeGraph, indices: Int[Tensor, " chosen"]) -> Mask:
+    return graph.connected(torch.zeros(len(graph), dtype=torch.bool).index_fill(0, indices, True))
 
 
 def random_circuit(graph: EdgeGraph, size: int, rng: torch.Generator) -> Mask:
     """Random edges that connect the embedding to the logits, so that the comparison is fair."""
     order = torch.randperm(len(graph), generator=rng)
-
-    def first(count: int) -> Mask:
-        return graph.connected(
-            torch.zeros(len(graph), dtype=torch.bool).index_fill(0, order[:count], True)
-        )
-
-    kept = first(
-        bisect.bisect_left(range(len(graph)), size, key=lambda count: int(first(count).sum()))
+    # The fewest edges, in this order, of which `size` are connected.
+    count = bisect.bisect_left(
+        range(len(graph)), size, key=lambda n: int(connected_among(graph, order[:n]).sum())
     )
-    for edge in order[kept[order]]:
-        smaller = graph.connected(kept.index_fill(0, edge, False))
+    # The last of them may connect many at once, so the surplus is taken off again.
+    kept = connected_among(graph, order[:count])
+    for edge in order[kept[order]].tolist():
+        smaller = without(graph, kept, edge)
         kept = smaller if smaller.sum() >= size else kept
     return kept & (kept.cumsum(0) > kept.sum() - size)

@@ -29,11 +29,18 @@ class Edge(NamedTuple):
         return self.target if self.target == "logits" else self.target[:-2]
 
 
+def split_target(target: str) -> tuple[int, int, str]:
+    """`1.0.k` as layer, head and kind."""
+    layer, head, kind = target.split(".")
+    return int(layer), int(head), kind
+
+
 class EdgeGraph:
     """A mask has one entry per edge, ordered by layer, then q, k, v, then head, then source."""
 
     def __init__(self, config: Config) -> None:
         self.config, self.sources = config, ["embed", *config.heads]
+        # How many sources each layer can read, and how many edges enter it. The logits come last.
         self.widths = [1 + layer * config.n_heads for layer in range(config.n_layers + 1)]
         self.sizes = [3 * config.n_heads * width for width in self.widths[:-1]] + self.widths[-1:]
         if sum(self.sizes) > MAX_EDGES:
@@ -63,6 +70,10 @@ class EdgeGraph:
                 raise unknown("edge", name, index)
             mask[index[name]] = True
         return mask
+
+    def named(self, mask: Bool[Tensor, " edge"]) -> list[Edge]:
+        """The reverse of `mask`."""
+        return [self.edges[i] for i in mask.nonzero()[:, 0].tolist()]
 
     def connected(self, kept: Bool[Tensor, " edge"]) -> Bool[Tensor, " edge"]:
         """`kept`, without edges that no route from the embedding to the logits uses.
@@ -94,19 +105,17 @@ class EdgeGraph:
                 before = gaps.before(live, layer)
                 if kind == "q" and layer == len(layers) - 1:
                     before = take(before, live.at)
-                return stream + (weights @ before.flatten(2)).unflatten(2, before.shape[2:])
+                return stream + mix(weights, before)
 
             return Edit(f"{layer}.{kind}_in", change)
 
         def final(stream: Tensor, live: Trace) -> Tensor:
             if not layers:
                 return stream + into_logits * (donor["final"] - stream)
-            last, (early, late) = (
-                len(layers) - 1,
-                into_logits.split([self.widths[-2], self.config.n_heads]),
-            )
+            last = len(layers) - 1
+            early, late = into_logits.split([self.widths[last], self.config.n_heads])
             before, z = take(gaps.before(live, last), live.at), f"{last}.z"
-            stream = stream + (early[None] @ before.flatten(2)).view_as(stream)
+            stream = stream + mix(early[None], before)[:, 0]
             return stream + live.model.blocks[last].write(
                 late[:, None, None] * (donor[z] - live[z])
             )
@@ -117,6 +126,14 @@ class EdgeGraph:
             for kind, weights in zip("qkv", part.view(3, self.config.n_heads, -1), strict=True)
             if weights.requires_grad or weights.any()
         ] + [Edit("final", final)]
+
+
+def mix(
+    weights: Float[Tensor, "reader source"], gaps: Float[Tensor, "batch source pos d_model"]
+) -> Float[Tensor, "batch reader pos d_model"]:
+    # `@` would copy `gaps` into another layout whenever the weights carry a gradient.
+    mixed = torch.bmm(weights.expand(len(gaps), -1, -1), gaps.flatten(2))
+    return mixed.unflatten(2, gaps.shape[2:])
 
 
 class Gaps:

@@ -1,6 +1,6 @@
 """Many small interventions on one batch, without repeating the work that they share."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import groupby
 
@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from toy.intervene.edits import computed_positions, edit
-from toy.intervene.graph import EdgeGraph
+from toy.intervene.graph import EdgeGraph, split_target
 from toy.model.trace import Edit, Site
 from toy.model.transformer import Transformer, plus, take
 from toy.tasks.batch import Batch
@@ -40,18 +40,33 @@ class Rerun:
         """The logits when `change` is added to the stream that enters `layer`."""
         return self.edited([edit(f"{layer}.resid", lambda resid: resid + change)])
 
-    def with_input(
-        self, layer: int, head: int, kind: str, normed: Float[Tensor, "batch 1 pos d_model"]
-    ) -> Float[Tensor, "scored vocab"]:
-        """The logits when one head reads its q, k or v from `normed`. Only that head is rerun."""
-        block, own = self.model.blocks[layer], slice(head, head + 1)
-        queries = self.trace.at if layer == len(self.model.blocks) - 1 else None
-        parts = {name: self.trace[f"{layer}.{name}"][:, own] for name in ("q", "k", "v", "pattern")}
-        parts[kind] = block.read(kind, take(normed, queries) if kind == "q" else normed, own)
-        if kind != "v":
-            parts["pattern"] = block.attend(parts["q"], parts["k"], take(self.mask, queries))
-        z = parts["pattern"] @ parts["v"]
-        return self.shifted(layer + 1, self.written(layer, head, z[:, 0]))
+    def at_logits(self, source: str, output: Tensor) -> Float[Tensor, "batch query d_model"]:
+        """An output of `source` (a head or the embedding), where this run computes logits."""
+        narrowed = self.trace.is_narrowed(Site.parse(source, self.model.config))
+        return output if narrowed else take(output, self.trace.at)
+
+    def queries(self, layer: int) -> Tensor | None:
+        """The positions at which `layer` attends. None means all."""
+        return self.trace.at if layer == len(self.model.blocks) - 1 else None
+
+    def read(
+        self, layer: int, head: int, kind: str, normed: Float[Tensor, "batch pos d_model"]
+    ) -> Float[Tensor, "batch 1 pos d_head"]:
+        """The q, k or v that one head would make of `normed`."""
+        normed = take(normed, self.queries(layer)) if kind == "q" else normed
+        return self.model.blocks[layer].read(kind, normed[:, None], slice(head, head + 1))
+
+    def z(
+        self, layer: int, head: int, inputs: Mapping[str, Float[Tensor, "batch 1 pos d_head"]]
+    ) -> Float[Tensor, "batch pos d_head"]:
+        """One head, rerun with `inputs` in place of some of its q, k and v."""
+        q, k, v, pattern = (
+            inputs[kind] if kind in inputs else self.trace[f"{layer}.{head}.{kind}"][:, None]
+            for kind in ("q", "k", "v", "pattern")
+        )
+        if "q" in inputs or "k" in inputs:
+            pattern = self.model.blocks[layer].attend(q, k, take(self.mask, self.queries(layer)))
+        return (pattern @ v)[:, 0]
 
     def shifted_at_each(
         self, layer: int, change: Float[Tensor, "batch pos d_model"]
@@ -61,9 +76,8 @@ class Rerun:
         positions = range(int(self.batch.scored.nonzero()[:, 1].max()) + 1)
         if layer < len(model.blocks) - 1:
             for pos in positions:
-                yield self.shifted(
-                    layer, change * (torch.arange(change.shape[1]) == pos)[:, None].to(change)
-                )
+                here = (torch.arange(change.shape[1]) == pos)[:, None].to(change)
+                yield self.shifted(layer, change * here)
             return
 
         # In the last layer, a position's q, k and v depend on it alone, so one run finds them all.
@@ -132,6 +146,11 @@ class Pair:
         rows = self.batch.scored.nonzero()[:, 0].to(values.device)
         return values.new_zeros(len(self.batch)).index_add(0, rows, values)
 
+    @cached_property
+    def distance(self) -> Float[Tensor, " batch"]:
+        """Each example's KL from its counterfactual: what a circuit of no edges loses."""
+        return self.by_example(self.kl(self.other.logits))
+
     def rerouted(self, graph: EdgeGraph, cut: Tensor) -> Float[Tensor, "scored vocab"]:
         return self.clean.edited(graph.reroute(cut, self.other.trace))
 
@@ -149,25 +168,21 @@ class Pair:
         self, graph: EdgeGraph, indices: Iterable[int] | None = None
     ) -> Iterator[tuple[int, Float[Tensor, "scored vocab"]]]:
         """Each edge's index, and the logits when it alone is cut."""
-        clean, other, config = self.clean.trace, self.other.trace, self.model.config
+        clean, n_layers = self.clean, self.model.config.n_layers
 
         def ends(index: int) -> tuple[str, int]:
-            edge = graph.edges[index]
-            return edge.source, config.n_layers if edge.target == "logits" else config.locate(
-                edge.reader
-            )[0]
+            source, target = graph.edges[index]
+            return source, n_layers if target == "logits" else split_target(target)[0]
 
         # All edges from one source into one layer read the same changed stream.
-        for (source, layer), group in groupby(sorted(indices or range(len(graph)), key=ends), ends):
-            gap = other[source] - clean[source]
-            if layer == config.n_layers:
-                narrowed = clean.is_narrowed(Site.parse(source, config))
-                yield (
-                    next(group),
-                    self.clean.shifted(layer, gap if narrowed else take(gap, clean.at)),
-                )
+        chosen = range(len(graph)) if indices is None else indices
+        for (source, layer), group in groupby(sorted(chosen, key=ends), ends):
+            gap = self.other.trace[source] - clean.trace[source]
+            if layer == n_layers:
+                yield next(group), clean.shifted(layer, clean.at_logits(source, gap))
                 continue
-            normed = self.model.blocks[layer].norm(clean[f"{layer}.resid"] + gap)[:, None]
+            normed = self.model.blocks[layer].norm(clean.trace[f"{layer}.resid"] + gap)
             for index in group:
-                _, head, kind = graph.edges[index].target.split(".")
-                yield index, self.clean.with_input(layer, int(head), kind, normed)
+                _, head, kind = split_target(graph.edges[index].target)
+                z = clean.z(layer, head, {kind: clean.read(layer, head, kind, normed)})
+                yield index, clean.shifted(layer + 1, clean.written(layer, head, z))
