@@ -57,6 +57,18 @@ def test_a_solution_runs_and_passes_every_check(name):
 
 
 @pytest.mark.slow
+def test_lesson_2_shows_what_its_answers_say():
+    """Its runs are short versions of the default recipe, so a change to that could spoil them."""
+    lesson = {"__name__": __name__}
+    exec(code_of((NOTEBOOKS / "solutions/2-shortcut.ipynb").read_text(encoding="utf-8")), lesson)
+    fixed, one, two = (lesson[name].metrics["accuracy"] for name in ("run", "one", "two"))
+    assert fixed > 0.99
+    assert two > 0.95 > 0.75 > one
+    for role in ("previous token", "induction"):
+        assert max(curve[-1] for name, curve in lesson["curves"].items() if role in name) > 0.5
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["easy", "medium", "hard"])
 def test_a_fresh_mystery_comes_with_a_solution_that_solves_it(cli, tmp_path, level):
     assert cli("mystery", level.upper(), "--seed", 11, "--out", "new").status == 0

@@ -190,9 +190,7 @@ def cascade_section(setting: Setting, story: Story) -> None:
     fitting = [c for c in cases if c.ungated >= CLEAR and c.leak <= 1 - CLEAR]
     verdict = "That account fails for this model."
     if fitting:
-        verdict = (
-            f"It holds in {len(fitting)} of {len(cases)} cases. In those, no carry ripples."
-        )
+        verdict = f"It holds in {len(fitting)} of {len(cases)} cases. In those, no carry ripples."
     if steered := [c for c in fitting if c.by_attention >= CLEAR]:
         verdict += f" In {len(steered)} of them, the report steers the last layer's attention."
     rows = {
