@@ -70,6 +70,25 @@ def test_the_other_analyses_find_the_planted_heads(name):
     assert shares["layer 0"] < 0.2 < shares["layer 1"] == 1
 
 
+@pytest.mark.parametrize("name", ["filter", "filter-unmixed"])
+def test_looking_back_from_a_repeated_separator_is_not_induction(name):
+    scores = toy.heads(*toy.load(name), examples=200)
+    assert scores.score(scores.best("induction"), "induction") > 0.5
+    assert scores.with_role("induction") == []
+
+
+def test_fixed_positions_are_named():
+    model, task = toy.load("addition")
+    result, mean = (
+        toy.heads(model, task, examples=50),
+        model.run(task.sample(50).tokens)["1.0.pattern"].mean(0),
+    )
+    share = float(mean[range(9, 13), range(5, 9)].mean())  # the second number's digit
+    assert result.favourites["1.0"] == approx({"4 back": share})
+    assert list(result.favourites) == result.with_role("fixed positions")
+    assert "4 back" in str(result)
+
+
 def test_composition_and_copying_of_the_induction_model():
     model, task = toy.load("motif-handmade")
     links = toy.ov(model, task).composition

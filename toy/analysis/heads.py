@@ -1,6 +1,5 @@
 """Where does each head look, and does it copy what it sees?"""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 
 import torch
@@ -9,6 +8,7 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from toy.analysis.data import Data
+from toy.analysis.looks import Looks
 from toy.errors import choose
 from toy.model.linear import fold
 from toy.model.transformer import Transformer
@@ -19,6 +19,7 @@ from toy.tasks.task import Task
 ROLE_THRESHOLD = 0.5
 # Scores that describe a pattern's shape rather than a place, with the level that names a role.
 SHAPES = {"spread": ("broad", 0.85), "positional": ("fixed positions", 0.7)}
+DISTANT = "distant_induction"  # its keys, less the query itself and the previous token
 STANDARD = ("previous_token", "duplicate_token", "induction", "self", "first_position", "copying")
 
 
@@ -27,6 +28,7 @@ class Heads(Result):
     source: str
     heads: dict[str, dict[str, float | None]]
     roles: dict[str, str]
+    favourites: dict[str, dict[str, float]]  # for heads of fixed positions: {"4 back": share}
     attention: Attention | None = field(metadata=HIDDEN)
 
     def score(self, head: str, name: str) -> float:
@@ -51,6 +53,11 @@ class Heads(Result):
         rows = [
             [head, self.roles[head], *(self.heads[head][n] for n in names)] for head in self.heads
         ]
+        fixed = [
+            [head, ", ".join(f"{place} ({share:.0%})" for place, share in own.items())]
+            for head, own in self.favourites.items()
+            if own
+        ]
         values = [[self.score(head, name) for name in names] for head in self.heads]
         chart = Heatmap(
             "Head scores", values, list(self.heads), titles, "", "head", limit=1, numbers=True
@@ -60,6 +67,7 @@ class Heads(Result):
             f"{self.source}. Copying runs from 1 (it boosts the token that it sees) to -1 (it "
             "suppresses it).",
             Table(["head", "role", *titles], rows),
+            *([Table(["head", "its fixed positions"], fixed)] if fixed else []),
             Figure([chart]),
             *([self.attention] if self.attention else []),
         ]
@@ -75,44 +83,30 @@ def heads(
 ) -> Heads:
     """Each head's attention scores, copying score and role."""
     data, config = Data(model, task, examples, seed, input), model.config
-    sums: dict[tuple[int, str], Tensor] = defaultdict(lambda: torch.zeros(config.n_heads))
-    counts: dict[tuple[int, str], float] = defaultdict(float)
-    mean_patterns = torch.zeros(config.n_layers, config.n_heads, data.length, data.length)
-    visits = torch.zeros(config.n_layers, 1, data.length, 1)
+    tallies = [Looks(config.n_heads, data.length) for _ in range(config.n_layers)]
     for batch in data.chunks():
         trace, places = model.run(batch.tokens), landmarks(model, task, batch)
-        for layer in range(config.n_layers):
+        places[DISTANT] = places["induction"].tril(-2)
+        for layer, tally in enumerate(tallies):
             # In the last layer, only scored positions reach an answer. Position 0 has no choice.
             queries = (batch.scored if layer == config.n_layers - 1 else batch.present).clone()
             queries[:, 0] = False
-            pattern = trace[f"{layer}.pattern"].cpu().float() * queries[:, None, :, None]
-            for name, keys in places.items():
-                sums[layer, name] += torch.einsum("bhqk,bqk->h", pattern, keys.float())
-                counts[layer, name] += int((queries & keys.any(-1)).sum())
-            most = torch.arange(1, data.length + 1).clamp(min=2).log()
-            sums[layer, "spread"] += (torch.special.entr(pattern).sum(-1) / most).sum((0, 2))
-            counts[layer, "spread"] += int(queries.sum())
-            sums[layer, "positional"] += pattern.square().sum((0, 2, 3))
-            mean_patterns[layer] += pattern.sum(0)
-            visits[layer] += queries.sum(0)[:, None]
+            tally.add(trace[f"{layer}.pattern"].cpu().float(), queries, places)
 
-    # The share of the pattern's energy that is the same on every input.
-    fixed = (mean_patterns.square() / visits.clamp(min=1)).sum((2, 3))
-    scores: dict[str, dict[str, float | None]] = {}
+    scores, roles, favourites = {}, {}, {}
     for head in config.heads:
         layer, index = config.locate(head)
-        scores[head] = {
-            name: float(sums[layer, name][index]) / count if count else None
-            for (own, name), count in counts.items()
-            if own == layer
-        }
-        positional = float(fixed[layer, index] / sums[layer, "positional"][index])
-        scores[head]["positional"] = positional if data.count > 1 else None
-        scores[head]["copying"] = copying(model, layer, index)
+        own = tallies[layer].scores(index)
+        distant = own.pop(DISTANT) or 0.0
+        own["positional"] = tallies[layer].positional(index) if data.count > 1 else None
+        scores[head] = own | {"copying": copying(model, layer, index)}
+        roles[head] = role(own, distant)
+        if roles[head] == "fixed positions":
+            favourites[head] = tallies[layer].favourites(index)
     attention = None
     if data.words is not None and scores:
         attention = Attention(data.words, {head: trace[f"{head}.pattern"][0] for head in scores})
-    return Heads(data.subject, scores, {head: role(own) for head, own in scores.items()}, attention)
+    return Heads(data.subject, scores, roles, favourites, attention)
 
 
 def landmarks(
@@ -154,10 +148,13 @@ def copying(model: Transformer, layer: int, head: int) -> float | None:
     return float(eigenvalues.sum().real / eigenvalues.abs().sum().clamp(min=1e-12))
 
 
-def role(scores: dict[str, float | None]) -> str:
+def role(scores: dict[str, float | None], distant_induction: float) -> str:
     """The first place that draws half of the attention, or else the pattern's shape."""
     for name, score in scores.items():
+        # In ", pear ," the token after the last comma is also the previous one. That is no search.
+        if name == "induction" and distant_induction < ROLE_THRESHOLD:
+            continue
         label, level = SHAPES.get(name, (name.replace("_", " "), ROLE_THRESHOLD))
-        if name != "copying" and score is not None and score >= level:
+        if score is not None and score >= level:
             return label
     return "mixed"
