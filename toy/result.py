@@ -89,7 +89,7 @@ class Attention:
 
     def as_figure(self) -> Figure:
         charts = [
-            Heatmap(head, pattern, self.tokens, self.tokens, "key", "query", False, 1.0)
+            Heatmap(head, pattern, self.tokens, self.tokens, "key", "query", signed=False, limit=1)
             for head, pattern in self.patterns.items()
         ]
         return Figure(charts, min(4, len(charts)), "Attention of each head", compact=True)

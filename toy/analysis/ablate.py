@@ -1,25 +1,29 @@
 """What is left when heads are knocked out, alone and together?"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from toy.analysis.data import Data
 from toy.errors import ToyError, choose
-from toy.intervene.edits import BASELINES, edit
+from toy.intervene.edits import BASELINES, ablate
 from toy.intervene.rerun import log_probabilities
 from toy.model.config import Config
 from toy.model.transformer import Transformer
 from toy.result import Bars, Block, Figure, Result, Table, percent
+from toy.tasks.batch import Batch
 from toy.tasks.task import Task
 
 ALL_SUBSETS_UP_TO = 8  # heads, which make 256 sets
 PAIRS_UP_TO = 16
-ROWS_SHOWN = 24
+ROWS_SHOWN = 25
+
+Baselines = list[Float[Tensor, "#batch head #pos d_head"]]  # one for each layer
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,7 @@ class Ablation(Result):
         return rows[choose("set of heads", ",".join(sorted(names)), rows)]
 
     def describe(self) -> list[Block]:
-        singles = {row.heads[0]: row.accuracy for row in self.rows if len(row.heads) == 1}
-        small = [row for row in self.rows if len(row.heads) < 2]
+        small = [row for row in self.rows if len(row.heads) < 2]  # with the empty set
 
         def surprise(row: Row) -> float:
             """How much more a set costs than the worst of its parts."""
@@ -50,35 +53,18 @@ class Ablation(Result):
             return min(parts, default=1.0) - row.accuracy
 
         sets = [row for row in self.rows if len(row.heads) > 1]
-        kept = sorted(sets, key=surprise, reverse=True)[: max(6, ROWS_SHOWN - len(singles))]
+        kept = sorted(sets, key=surprise, reverse=True)[: max(6, ROWS_SHOWN - len(small))]
         shown = small + [row for row in sets if row in kept]
         labels = [" ".join(row.heads) or "none" for row in shown]
-        accuracies = {"": [row.accuracy for row in shown]}
-        hidden = len(self.rows) - len(shown)
+        rows = [[name, percent(r.accuracy), r.loss] for name, r in zip(labels, shown, strict=True)]
+        title = f"Accuracy left ({self.baseline} ablation)"
+        text = f"Heads ablated to the {self.baseline} baseline, on {self.source}."
+        if len(shown) < len(self.rows):
+            text += " Of the sets, these cost most beyond their parts; the JSON has all."
         return [
-            f"Heads ablated to the {self.baseline} baseline, on {self.source}."
-            + (
-                " Of the sets, these cost most beyond their parts; the JSON has all."
-                if hidden
-                else ""
-            ),
-            Table(
-                ["ablated", "accuracy", "loss"],
-                [
-                    [name, percent(r.accuracy), r.loss]
-                    for name, r in zip(labels, shown, strict=True)
-                ],
-            ),
-            Figure(
-                [
-                    Bars(
-                        f"Accuracy left ({self.baseline} ablation)",
-                        labels,
-                        accuracies,
-                        percent=True,
-                    )
-                ]
-            ),
+            text,
+            Table(["ablated", "accuracy", "loss"], rows),
+            Figure([Bars(title, labels, {"": [row.accuracy for row in shown]}, percent=True)]),
         ]
 
 
@@ -108,53 +94,64 @@ def ablation(
     "resample" gives a head its output on the example's counterfactual.
     """
     data, config = Data(model, task, examples, seed, input, other), model.config
-    baseline, last = choose("baseline", baseline, BASELINES), config.n_layers - 1
+    baseline = choose("baseline", baseline, BASELINES)
     asked = default_sets(config) if heads is None else [heads] if isinstance(heads, str) else heads
-    sets = list(dict.fromkeys([(), *(tuple(map(config.locate, config.select(s))) for s in asked)]))
+    sets = list(dict.fromkeys([(), *(tuple(config.select(members)) for members in asked)]))
     if input is None:
         data.require_task()
     if other is not None and baseline != "resample":
         raise ToyError(f"The {baseline} baseline uses no counterfactual. Leave out --other.")
 
-    # Sets that differ only in the last layer share one run, since its heads simply add up.
-    groups: dict[tuple[tuple[int, int], ...], list[int]] = defaultdict(list)
-    for index, members in enumerate(sets):
-        groups[tuple(member for member in members if member[0] < last)].append(index)
-    late = torch.tensor([[(last, h) in s for h in range(config.n_heads)] for s in sets]).to(
-        model.W_E
-    )
-
-    layers = range(config.n_layers)
-    if baseline == "mean":
-        fixed = [data.mean(f"{layer}.z")[None, :, None] for layer in layers]
-    else:
-        fixed = [model.W_E.new_zeros(1, config.n_heads, 1, 1) for _ in layers]
     totals, count = torch.zeros(len(sets), 2, dtype=torch.float64), 0
-    pairs = data.pairs() if baseline == "resample" else ((batch, None) for batch in data.chunks())
-    for batch, twin in pairs:
-        base, z = model.run(batch.tokens, at=batch.at), fixed
-        if twin is not None:
-            donor = model.run(twin.tokens, at=batch.at)
-            z = [donor[f"{layer}.z"] for layer in layers]
-        for early, indices in groups.items():
-            edits = [edit(f"{layer}.{h}", lambda _, new=z[layer][:, h]: new) for layer, h in early]  # type: ignore[misc]
-            trace = model.run(batch.tokens, *edits, at=batch.at, resume=base) if early else base
-            final = batch.pick(trace["final"])
-            if not config.n_layers:
-                totals += score(model.unembed(final), batch.answers)
-                continue
-            gaps = batch.pick((z[last] - trace[f"{last}.z"]).transpose(1, 2))
-            changes = torch.einsum("shd,hdm->hsm", gaps, model.blocks[last].W_O).flatten(1)
-            for index in indices:
-                resid = torch.addmv(final.flatten(), changes.T, late[index]).view_as(final)
-                totals[index] += score(model.unembed(resid), batch.answers)
+    for batch, z in with_baselines(data, baseline):
+        for index, logits in ablated_logits(model, batch, z, sets):
+            totals[index] += score(logits, batch.answers)
         count += len(batch.answers)
-
     rows = [
-        Row([f"{layer}.{head}" for layer, head in members], right / count, nats / count)
-        for members, (right, nats) in zip(sets, totals.tolist(), strict=True)
+        Row(list(members), accuracy, loss)
+        for members, (accuracy, loss) in zip(sets, (totals / count).tolist(), strict=True)
     ]
     return Ablation(data.source, baseline, rows)
+
+
+def with_baselines(data: Data, baseline: str) -> Iterator[tuple[Batch, Baselines]]:
+    """Each chunk of examples, and what an ablated head's z becomes on it."""
+    model, config = data.model, data.model.config
+    sites = [f"{layer}.z" for layer in range(config.n_layers)]
+    if baseline == "resample":
+        for batch, other in data.pairs():
+            donor = model.run(other.tokens, at=batch.at)
+            yield batch, [donor[site] for site in sites]
+        return
+    zero = model.W_E.new_zeros(config.n_heads, config.d_head)
+    fixed = [(data.mean(site) if baseline == "mean" else zero)[None, :, None] for site in sites]
+    for batch in data.chunks():
+        yield batch, fixed
+
+
+def ablated_logits(
+    model: Transformer, batch: Batch, z: Baselines, sets: Sequence[tuple[str, ...]]
+) -> Iterator[tuple[int, Float[Tensor, "scored vocab"]]]:
+    """The index of each set, and the logits when its heads are ablated."""
+    config, base = model.config, model.run(batch.tokens, at=batch.at)
+    if not config.n_layers:
+        yield 0, batch.pick(base.logits)
+        return
+    # Sets that differ only in the last layer share one run, since its heads simply add up.
+    last, late = config.n_layers - 1, config.heads[-config.n_heads :]
+    groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for index, members in enumerate(sets):
+        groups[tuple(head for head in members if head not in late)].append(index)
+    for early, indices in groups.items():
+        edits = [ablate(f"{layer}.{h}", z[layer][:, h]) for layer, h in map(config.locate, early)]
+        trace = model.run(batch.tokens, *edits, at=batch.at, resume=base) if early else base
+        final = batch.pick(trace["final"])
+        gaps = batch.pick((z[last] - trace[f"{last}.z"]).transpose(1, 2))
+        changes = torch.einsum("shd,hdm->hsm", gaps, model.blocks[last].W_O).flatten(1)
+        for index in indices:
+            chosen = final.new_tensor([head in sets[index] for head in late])
+            resid = torch.addmv(final.flatten(), changes.T, chosen).view_as(final)
+            yield index, model.unembed(resid)
 
 
 def score(logits: Tensor, answers: Tensor) -> Tensor:

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from toy.analysis.data import Data
 from toy.analysis.predict import Prediction, predict
 from toy.analysis.statistics import wilson
 from toy.model.transformer import Transformer
 from toy.result import Bars, Block, Figure, Result, Table, percent
+from toy.tasks.batch import Batch
 from toy.tasks.task import Task
 from toy.training.evaluate import Tally, evaluate, scored_logits
 
@@ -75,21 +78,12 @@ def accuracy(
     prediction = None if input is None else predict(model, task, input=input)
     if prediction and not any(prediction.answers):
         return prediction
-    task, vocab = data.require_task(), model.config.output_vocab
-    tally = Tally()
+    task, tally = data.require_task(), Tally()
     mistakes: list[Mistake] = []
     for batch in data.chunks():
         logits = scored_logits(model, batch).cpu()
         tally.add(batch, logits)
-        wrong = (logits.argmax(-1) != batch.answers).nonzero()[:, 0]
-        chance = logits[wrong].softmax(-1)[torch.arange(len(wrong)), batch.answers[wrong]]
-        for index in chance.argsort()[:MISTAKES]:
-            row, position = batch.scored.nonzero()[wrong[index]].tolist()
-            context = task.decode(batch.tokens[row, : position + 1])
-            answer, predicted = batch.answers[wrong[index]], logits[wrong[index]].argmax()
-            mistakes.append(
-                Mistake(context, position, vocab[answer], vocab[predicted], float(chance[index]))
-            )
+        mistakes += worst_mistakes(task, batch, logits)
         mistakes = sorted(mistakes, key=lambda mistake: mistake.probability)[:MISTAKES]
 
     variants = task.held_out() if input is None else {}
@@ -108,3 +102,19 @@ def accuracy(
         mistakes=mistakes,
         prediction=prediction,
     )
+
+
+def worst_mistakes(
+    task: Task, batch: Batch, logits: Float[Tensor, "scored vocab"]
+) -> list[Mistake]:
+    """The wrong predictions that gave the right answer least probability."""
+    predictions, vocab = logits.argmax(-1), task.output_vocab
+    wrong = (predictions != batch.answers).nonzero()[:, 0]
+    chances = logits[wrong].softmax(-1)[torch.arange(len(wrong)), batch.answers[wrong]]
+    mistakes, worst = [], chances.argsort()[:MISTAKES]
+    for index, chance in zip(wrong[worst].tolist(), chances[worst].tolist(), strict=True):
+        row, position = batch.scored.nonzero()[index].tolist()
+        context = task.decode(batch.tokens[row, : position + 1])
+        answer, predicted = vocab[int(batch.answers[index])], vocab[int(predictions[index])]
+        mistakes.append(Mistake(context, position, answer, predicted, chance))
+    return mistakes

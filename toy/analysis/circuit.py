@@ -33,6 +33,9 @@ class Score:
     interval: tuple[float, float]
     accuracy: float
 
+    def row(self, name: str) -> list[object]:
+        return [name, self.faithfulness, percent(self.accuracy)]
+
 
 @dataclass(repr=False)
 class Circuit(Result):
@@ -69,19 +72,11 @@ class Circuit(Result):
             return f"{node} ({role})" if role else node
 
         best = max(self.random, key=lambda score: score.faithfulness)
-        scores = [
+        scores: list[list[object]] = [
             ["the whole model", 1.0, percent(self.model_accuracy)],
             ["the circuit alone", self.faithfulness, percent(self.accuracy)],
-            [
-                f"the best of {len(self.random)} random circuits of its size",
-                best.faithfulness,
-                percent(best.accuracy),
-            ],
-            [
-                "the model with the circuit knocked out",
-                self.knocked_out.faithfulness,
-                percent(self.knocked_out.accuracy),
-            ],
+            best.row(f"the best of {len(self.random)} random circuits of its size"),
+            self.knocked_out.row("the model with the circuit knocked out"),
         ]
         size, (low, high) = len(self.edges), self.interval
         interval = f"95% interval {low:.3f} to {high:.3f}" if low <= high else "no interval"

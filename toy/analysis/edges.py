@@ -53,14 +53,9 @@ class Edges(Result):
     def describe(self) -> list[Block]:
         top = self.edges[:ROWS_SHOWN]
         names = [f"{edge.source} → {edge.target}" for edge in top]
-        charts: list[Bars | Lines] = [
-            Bars(
-                "The largest edges",
-                names,
-                {"": [e.effect for e in top]},
-                "fall of the margin, in logits",
-            )
-        ]
+        rows = [[name, edge.effect, edge.kl] for name, edge in zip(names, top, strict=True)]
+        bars, xlabel = {"": [edge.effect for edge in top]}, "fall of the margin, in logits"
+        charts: list[Bars | Lines] = [Bars("The largest edges", names, bars, xlabel)]
         method = "These effects are exact."
         if own := self.agreement:
             method = (
@@ -68,23 +63,13 @@ class Edges(Result):
                 f"{len(own.exact)} edges, Pearson's r is {own.pearson:.3f} and Spearman's "
                 f"{own.spearman:.3f}."
             )
-            charts.append(
-                Lines(
-                    "Agreement",
-                    {"": (own.exact, own.estimated)},
-                    "exact",
-                    "estimated",
-                    joined=False,
-                )
-            )
+            points = {"": (own.exact, own.estimated)}
+            charts.append(Lines("Agreement", points, "exact", "estimated", joined=False))
         return [
             f"How far the margin falls when one of the {len(self.edges):,} edges carries the "
             f"counterfactual's value, on {self.source}. All together lower it by {self.gap:.2f}. "
             f"{method}",
-            Table(
-                ["edge", "effect", "KL"],
-                [[n, e.effect, e.kl] for n, e in zip(names, top, strict=True)],
-            ),
+            Table(["edge", "effect", "KL"], rows),
             self.note,
             Figure(charts),
         ]

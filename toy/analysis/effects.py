@@ -27,22 +27,15 @@ class Effects(Result):
             [h, self.direct[h], total - self.direct[h], total] for h, total in self.total.items()
         ]
         series = {"direct": list(self.direct.values()), "total": list(self.total.values())}
+        xlabel = "fall of the margin, in logits"
+        chart = Bars("Direct and total effects", list(self.total), series, xlabel)
         return [
             "How far the margin falls when a head takes its counterfactual output, on "
             f"{self.source}. The whole counterfactual lowers it by {self.gap:.2f}. The direct "
             "effect lets only the unembedding see the change. A negative effect through later "
             "heads means that they repair it.",
             Table(["head", "direct", "through later heads", "total"], rows),
-            Figure(
-                [
-                    Bars(
-                        "Direct and total effects",
-                        list(self.total),
-                        series,
-                        "fall of the margin, in logits",
-                    )
-                ]
-            ),
+            Figure([chart]),
         ]
 
 

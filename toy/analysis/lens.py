@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
 from toy.analysis.data import Data
@@ -19,7 +20,7 @@ class Lens(Result):
     tokens: list[str] | None = None
     logits: dict[str, Tensor] | None = None  # stage: [pos, vocab]
     predictions: dict[str, list[str]] | None = None
-    chart: Heatmap | None = field(default=None, metadata=HIDDEN)
+    by_position: Heatmap | None = field(default=None, metadata=HIDDEN)
 
     def describe(self) -> list[Block]:
         rows = [[stage, percent(share), self.loss[stage]] for stage, share in self.accuracy.items()]
@@ -37,7 +38,7 @@ class Lens(Result):
         if self.tokens and self.predictions:
             guesses = list(zip(self.tokens, *self.predictions.values(), strict=True))
             blocks.append(Table(["token", *self.predictions], guesses))
-        return [*blocks, Figure([self.chart or bars])]
+        return [*blocks, Figure([self.by_position or bars])]
 
 
 def lens(
@@ -65,18 +66,15 @@ def lens(
     if (words := data.words) is not None:
         result.tokens, result.logits = words, {stage: own[0] for stage, own in logits.items()}
         result.predictions = {s: [vocab[t] for t in own[0].argmax(-1)] for s, own in logits.items()}
-        labels = [
-            f"{words[i]} → {vocab[batch.targets[0, i]]}" for i in batch.scored[0].nonzero()[:, 0]
-        ]
+        answers = batch.answers[:, None].to(trace.logits.device)
         chances = [
-            own[batch.scored].softmax(-1)[range(len(labels)), batch.answers].tolist()
-            for own in logits.values()
+            own[batch.scored].softmax(-1).gather(1, answers)[:, 0] for own in logits.values()
         ]
-        result.chart = Heatmap(
+        result.by_position = Heatmap(
             "Probability of the answer",
-            chances,
+            torch.stack(chances).tolist(),
             stages,
-            labels,
+            data.answer_labels,
             "token → answer",
             signed=False,
             limit=1,

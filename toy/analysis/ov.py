@@ -10,6 +10,7 @@ from torch import Tensor
 from toy.analysis.data import Data, rows_that_matter
 from toy.analysis.expansion import choose_paths, expand
 from toy.errors import ToyError
+from toy.model.config import Config
 from toy.model.linear import Frozen, fold, scale
 from toy.model.transformer import Transformer
 from toy.result import Block, Figure, Heatmap, Result, Table
@@ -39,11 +40,14 @@ class OV(Result):
     composition: list[Composition]
     random_composition: dict[str, float]  # mean and sd
 
+    def centred(self, path: str) -> Float[Tensor, "token logit"]:
+        """A path's circuit above the mean logit, since a shift of all logits changes nothing."""
+        return self.circuits[path] - self.circuits[path].mean(1, keepdim=True)
+
     def diagonal(self, path: str) -> Float[Tensor, " shared"]:
         """How much each token that is also an output boosts itself, above the mean logit."""
-        matrix = self.circuits[path] - self.circuits[path].mean(1, keepdim=True)
         shared = [word for word in self.vocab if word in self.output_vocab]
-        return matrix[
+        return self.centred(path)[
             [self.vocab.index(w) for w in shared], [self.output_vocab.index(w) for w in shared]
         ]
 
@@ -59,7 +63,7 @@ class OV(Result):
         ]
         fits = set(square) == set(names)
         names = square if fits else names[:24]
-        centred = {n: self.circuits[n] - self.circuits[n].mean(1, keepdim=True) for n in names}
+        centred = {name: self.centred(name) for name in names}
         limit = max(float(matrix.abs().max()) for matrix in centred.values())
         charts = [
             Heatmap(name, matrix, self.vocab, self.output_vocab, "logit", "token", limit=limit)
@@ -67,8 +71,20 @@ class OV(Result):
         ]
         columns = len(second) + 1 if fits and second else 4
         return Figure(
-            charts, columns, "OV circuits: what a token at a path's start adds to each logit", True
+            charts,
+            columns,
+            "OV circuits: what a token at a path's start adds to each logit",
+            compact=True,
         )
+
+    def qk_blocks(self) -> list[Block]:
+        charts = []
+        for head, tables in list(self.qk.items())[:QK_SHOWN]:
+            for kind, table in tables.items():
+                labels = self.vocab if kind == "tokens" else [str(i) for i in range(len(table))]
+                charts.append(Heatmap(f"{head} {kind}", table, labels, labels, "key", "query"))
+        caption = "QK tables: attention scores from embeddings alone"
+        return [Figure(charts, 4, caption, compact=True)] if charts else []
 
     def composition_blocks(self) -> list[Block]:
         if not self.composition:
@@ -90,9 +106,9 @@ class OV(Result):
                 targets,
                 "reader",
                 "writer",
-                False,
-                limit,
-                len(targets) < 7,
+                signed=False,
+                limit=limit,
+                numbers=len(targets) < 7,
             )
             for kind, grid in zip("QKV", values, strict=True)
         ]
@@ -106,29 +122,16 @@ class OV(Result):
         ]
 
     def describe(self) -> list[Block]:
-        sizes = {
-            n: float((m - m.mean(1, keepdim=True)).square().mean().sqrt())
-            for n, m in self.circuits.items()
-        }
+        sizes = {name: float(self.centred(name).square().mean().sqrt()) for name in self.circuits}
         rows = [
             [name, sizes[name], float(self.diagonal(name).mean())]
             for name in sorted(sizes, key=lambda name: -sizes[name])[:ROWS_SHOWN]
-        ]
-        tables = [
-            Heatmap(f"{head} {kind}", table, labels, labels, "key", "query")
-            for head, own in list(self.qk.items())[:QK_SHOWN]
-            for kind, table in own.items()
-            for labels in [self.vocab if kind == "tokens" else [str(i) for i in range(len(table))]]
         ]
         return [
             "Each path's token-to-logit matrix, with LayerNorm folded in at its mean scale.",
             Table(["path", "size (rms)", "a token boosts itself by"], rows),
             self.grid(),
-            *(
-                [Figure(tables, 4, "QK tables: attention scores from embeddings alone", True)]
-                if tables
-                else []
-            ),
+            *self.qk_blocks(),
             *self.composition_blocks(),
         ]
 
@@ -161,7 +164,23 @@ def ov(
     chosen = choose_paths(frozen, W_E, lambda x: (x @ W_U).flatten(1).norm(dim=1))
     circuits = {name: logits[:, columns] for name, logits in expand(frozen, W_E, chosen)}
 
-    reads, writes, qk = {}, {}, {}
+    qk = {head: qk_tables(frozen, head, W_E) for head in config.heads}
+    return OV(vocab, outputs, circuits, qk, compositions(model), random_composition(config, seed))
+
+
+def qk_tables(frozen: Frozen, head: str, W_E: Float[Tensor, "token d_model"]) -> dict[str, Tensor]:
+    """A head's attention scores between tokens, and between positions."""
+    model = frozen.model
+    layer, index = model.config.locate(head)
+    block, divisor = model.blocks[layer], frozen.scales[layer] ** 2 * model.config.d_head**0.5
+    W_Q, W_K = fold(block.norm, block.W_Q[index]), fold(block.norm, block.W_K[index])
+    embeddings = {"tokens": W_E, "positions": model.W_pos[:MAX_POSITIONS]}
+    return {name: (rows @ W_Q) @ (rows @ W_K).T / divisor for name, rows in embeddings.items()}
+
+
+def compositions(model: Transformer) -> list[Composition]:
+    """How much of what each head writes is read by each later head's query, key and value."""
+    config, reads, writes = model.config, {}, {}
     for head in config.heads:
         layer, index = config.locate(head)
         block = model.blocks[layer]
@@ -170,28 +189,19 @@ def ov(
         W_O = W_O - W_O.mean(1, keepdim=True) if config.layer_norm else W_O
         reads[head] = [thin(W_Q, W_K.T), thin(W_K, W_Q.T), thin(W_V, W_O)]
         writes[head] = thin(W_O.T, W_V.T).T
-        divisor = frozen.scales[layer] ** 2 * config.d_head**0.5
-        qk[head] = {
-            name: (rows @ W_Q) @ (rows @ W_K).T / divisor
-            for name, rows in (("tokens", W_E), ("positions", model.W_pos[:MAX_POSITIONS]))
-        }
-    composition = [
+    return [
         Composition(source, target, *(float(overlap(writes[source], W)) for W in reads[target]))
         for source, target in product(config.heads, repeat=2)
         if config.locate(source)[0] < config.locate(target)[0]
     ]
 
+
+def random_composition(config: Config, seed: int) -> dict[str, float]:
+    """The score between heads of random weights."""
     rng = torch.Generator().manual_seed(seed)
     a, b, c, d = torch.randn(4, 32, config.d_model, config.d_head, generator=rng)
-    random = overlap(thin(a, b.mT).mT, thin(c, d.mT))
-    return OV(
-        vocab,
-        outputs,
-        circuits,
-        qk,
-        composition,
-        {"mean": float(random.mean()), "sd": float(random.std())},
-    )
+    scores = overlap(thin(a, b.mT).mT, thin(c, d.mT))
+    return {"mean": float(scores.mean()), "sd": float(scores.std())}
 
 
 def thin(A: Float[Tensor, "*n d_model d_head"], B: Float[Tensor, "*n d_head d_model"]) -> Tensor:
@@ -206,6 +216,7 @@ def overlap(writes: Tensor, reads: Tensor) -> Tensor:
 
 
 def mean_scales(data: Data) -> list[Tensor]:
+    """What each LayerNorm divides by, on average."""
     model = data.model
     norms = [*(block.norm for block in model.blocks), model.norm]
     sums, counts = model.W_E.new_zeros(2, len(norms))

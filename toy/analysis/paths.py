@@ -16,7 +16,7 @@ from toy.result import HIDDEN, Bars, Block, Figure, Heatmap, Result, Table
 from toy.tasks.batch import Batch
 from toy.tasks.task import Task
 
-SHOWN = 17
+ROWS_SHOWN = 17
 PROBE_TOKENS = 256  # how many tokens choose the largest paths of a deep model
 
 
@@ -32,7 +32,7 @@ class Paths(Result):
     by_position: Heatmap | None = field(default=None, metadata=HIDDEN)
 
     def describe(self) -> list[Block]:
-        shown = dict(list(self.effects.items())[:SHOWN])
+        shown = dict(list(self.effects.items())[:ROWS_SHOWN])
         total = sum(self.effects.values())
         rows = [
             [name, effect, f"{effect / total:.0%}" if total else None]
@@ -83,13 +83,11 @@ def paths(
     result = Paths(data.source, count_paths(frozen), effects, error)
     if (words := data.words) is not None:
         result.tokens, result.logits, result.paths = words, trace.logits[0], kept
-        names, scored = list(effects)[:SHOWN], batch.scored[0]
-        labels = [
-            f"{words[i]} → {model.config.output_vocab[batch.targets[0, i]]}"
-            for i in scored.nonzero()[:, 0]
-        ]
+        names, scored = list(effects)[:ROWS_SHOWN], batch.scored[0]
         values = torch.stack([toward(kept[name][scored], batch.answers) for name in names])
-        result.by_position = Heatmap("At each position", values, names, labels, "token → answer")
+        result.by_position = Heatmap(
+            "At each position", values, names, data.answer_labels, "token → answer"
+        )
     return result
 
 

@@ -2,20 +2,11 @@
 
 import argparse
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from toy.catalog import ANALYSES, resolve
-from toy.cli.common import (
-    add_json,
-    add_model,
-    add_out,
-    check_output,
-    note,
-    number,
-    open_model,
-    print_result,
-    write_result,
-)
+from toy.cli.common import add_json, add_model, add_out, check_output, deliver, number, open_model
 from toy.errors import ToyError, choose
 
 # Each flag is the keyword argument of the same name, in the analyses that have one.
@@ -59,23 +50,24 @@ def run(args: argparse.Namespace) -> int:
     if args.out:
         check_output(args.out, ANALYSES[name].outputs)
     analysis = resolve(ANALYSES[name].target)
-    given = {flag: getattr(args, flag) for flag in FLAGS if getattr(args, flag) is not None}
-    accepted = inspect.signature(analysis).parameters
-    for flag in FLAGS:
-        if flag in given and flag not in accepted:
-            usable = ", ".join(f"--{own}" for own in FLAGS if own in accepted)
-            raise ToyError(f"{name} does not take --{flag}. It takes {usable}.")
-        if (
-            flag in accepted
-            and flag not in given
-            and accepted[flag].default is inspect.Parameter.empty
-        ):
-            raise ToyError(f"{name} needs --{flag}. Add it.")
-
+    keywords = keywords_for(name, analysis, args)
     with open_model(args) as (model, task):
-        result = analysis(model, task, **given)
-        written = args.out and write_result(result, args.out)
-        print_result(result, args)
-    if args.out:
-        note(f"Wrote {args.out}" if written else f"There is nothing to draw in {args.out}.")
+        deliver(analysis(model, task, **keywords), args)
     return 0
+
+
+def keywords_for(
+    name: str, analysis: Callable[..., Any], args: argparse.Namespace
+) -> dict[str, Any]:
+    """The flags that were given, if they are what the analysis's signature asks for."""
+    given = {flag: value for flag in FLAGS if (value := getattr(args, flag)) is not None}
+    parameters = inspect.signature(analysis).parameters
+    accepted = [flag for flag in FLAGS if flag in parameters]
+    for flag in given:
+        if flag not in accepted:
+            usable = ", ".join(f"--{own}" for own in accepted)
+            raise ToyError(f"{name} does not take --{flag}. It takes {usable}.")
+    for flag in accepted:
+        if flag not in given and parameters[flag].default is inspect.Parameter.empty:
+            raise ToyError(f"{name} needs --{flag}. Add it.")
+    return given

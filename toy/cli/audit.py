@@ -7,11 +7,10 @@ from toy.cli.common import (
     add_out,
     add_training_options,
     check_output,
+    deliver,
     note,
     number,
-    print_result,
     training_options,
-    write_result,
 )
 
 
@@ -30,7 +29,5 @@ def run(args: argparse.Namespace) -> int:
     from toy.studies.audit import audit
 
     result = audit(args.task, examples=args.examples, progress=note, **options)
-    if args.out:
-        write_result(result, args.out)
-    print_result(result, args)
+    deliver(result, args)
     return 0

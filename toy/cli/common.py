@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from toy.result import Result
     from toy.tasks.task import Task
 
-SHORTCUTS = ("seed", "layers", "heads", "steps", "snapshots", "recipe")
+TASK_HELP = "a task from `toy list`, or file.py:Name"
+NUMBERS = ("seed", "layers", "heads", "steps", "snapshots")
+SHORTCUTS = (*NUMBERS, "recipe")  # options of training that have a flag of their own
 
 
 def number(text: str) -> int:
@@ -47,7 +49,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model", metavar="MODEL", help="a name from `toy list`, a run folder or a file"
     )
-    parser.add_argument("--task", metavar="TASK", help="a task from `toy list`, or file.py:Name")
+    parser.add_argument("--task", metavar="TASK", help=TASK_HELP)
     add_set(parser, "an option of the task; may be repeated")
     parser.add_argument(
         "--assume",
@@ -75,8 +77,8 @@ def open_model(args: argparse.Namespace) -> Iterator[tuple["Transformer", Any]]:
 
 
 def add_training_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("task", metavar="TASK", help="a task from `toy list`, or file.py:Name")
-    for name in SHORTCUTS[:-1]:
+    parser.add_argument("task", metavar="TASK", help=TASK_HELP)
+    for name in NUMBERS:
         parser.add_argument(f"--{name}", type=number, metavar="N")
     parser.add_argument("--recipe", metavar="NAME", help="default, published or shipped")
     add_set(parser, "an option of the task or the recipe; may be repeated")
@@ -90,8 +92,8 @@ def training_class(task: str) -> type["Task"]:
     from toy.training.recipe import Recipe
 
     cls = task_class(task)
-    for name in sorted(set(names(cls)) & {*names(Recipe), "recipe"}):
-        raise ToyError(f"The task's option {name!r} is also an option of training. Rename it.")
+    if both := sorted(set(names(cls)) & {*names(Recipe), "recipe"}):
+        raise ToyError(f"The task's option {both[0]!r} is also an option of training. Rename it.")
     return cls
 
 
@@ -142,3 +144,11 @@ def print_result(result: "Result", args: argparse.Namespace) -> None:
         from toy.show.terminal import show
 
         show(result.describe())
+
+
+def deliver(result: "Result", args: argparse.Namespace) -> None:
+    """Print the result, and write it to --out. The file comes first, so an error stands alone."""
+    written = args.out and write_result(result, args.out)
+    print_result(result, args)
+    if args.out:
+        note(f"Wrote {args.out}" if written else f"There is nothing to draw in {args.out}.")

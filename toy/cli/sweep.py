@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from toy.cli.common import (
+    TASK_HELP,
     add_json,
     add_set,
     note,
@@ -19,7 +20,7 @@ SHORTCUTS = ("layers", "heads", "steps", "snapshots", "recipe")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("task", metavar="TASK", help="a task from `toy list`, or file.py:Name")
+    parser.add_argument("task", metavar="TASK", help=TASK_HELP)
     parser.add_argument("--seeds", default="0-9", metavar="0-9", help="a range, or 0,3,5-7")
     add_set(parser, "an option's values, as in d_model=32,64; may be repeated")
     for name in SHORTCUTS:

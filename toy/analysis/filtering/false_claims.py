@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from toy.analysis.filtering.outcomes import Outcomes, Share
+from toy.analysis.filtering.outcomes import Outcomes
 from toy.errors import ToyError, require_range
 from toy.model.transformer import Transformer
 from toy.result import Block, Figure, Heatmap, Result
@@ -42,6 +42,7 @@ class FalseClaims(Result):
 def finds(
     model: Transformer, task: Task, examples: int, seed: int, stream: Stream
 ) -> Float[Tensor, "example head"]:
+    """1 where a head's last token attends most to the false claim. Each claim is two words."""
     found = []
     for batch in task.sample_chunks(examples, model.chunk_size(task.n_ctx), seed, stream):
         trace, rows = model.run(batch.tokens), torch.arange(len(batch))
@@ -79,9 +80,7 @@ def false_claims(
     tokens = torch.tensor(task.encode(input or task.example()))
     return FalseClaims(
         head,
-        Outcomes(
-            "Attention finds the false claim", {name: Share.of(own) for name, own in shares.items()}
-        ),
+        Outcomes.of("Attention finds the false claim", shares),
         task.words(tokens),
         model.run(tokens)[f"{head}.pattern"][0, -1],
     )

@@ -19,6 +19,7 @@ from toy.training.optimizers import Adam
 
 FITTING_TRIALS = 128
 STEPS = 40
+RATE = 0.08
 SPARSITY = 0.04  # what one head costs, beside a margin loss of about 1 with no patch
 MAX_SETS = 300  # that the exhaustive search tries
 
@@ -66,23 +67,24 @@ def locate(
         model, asked(task, order, question), FITTING_TRIALS, seed, stream=Stream.FITTING
     )
     heads, target = model.config.heads, trials.target[:, None]
+    if not heads:
+        return Located([], {})
     rivals = trials.options.scatter(1, target, False)
     unit = trials.base.logits[:, 0].std(1).mean()  # so that SPARSITY suits any scale of logits
 
     def shortfall(logits: torch.Tensor) -> torch.Tensor:
+        """How far the target is from beating its best rival by half a unit."""
         margin = logits.gather(1, target)[:, 0] - logits.masked_fill(~rivals, -torch.inf).amax(1)
         return (0.5 * unit - margin).clamp(min=0).mean()
 
     unpatched = shortfall(trials.base.logits[:, 0])
     mask = torch.ones(len(heads))
     adam = Adam(mask, (0.8, 0.95))
-    for step in range(1, STEPS + 1 if heads else 1):
-        loss = (
-            shortfall(trials.logits(transplant(heads, trials.donor, mask.requires_grad_())))
-            / unpatched
-        )
+    for step in range(1, STEPS + 1):
+        edits = transplant(heads, trials.donor, mask.requires_grad_())
+        loss = shortfall(trials.logits(edits)) / unpatched
         (gradient,) = torch.autograd.grad(loss + SPARSITY * mask.sum(), mask)
-        mask = (mask.detach() - 0.08 * adam(gradient, step)).clamp(0, 1)
+        mask = (mask.detach() - RATE * adam(gradient, step)).clamp(0, 1)
     values = dict(zip(heads, mask.tolist(), strict=True))
     return Located([head for head, value in values.items() if value > 0.5], values)
 
@@ -151,12 +153,9 @@ def knockout(
     answers = torch.as_tensor(task.answer(trials.destination))
 
     def right(members: Sequence[str]) -> torch.Tensor:
-        return (
-            trials.logits([ablate(head, donor) for head in members]).argmax(1) == answers
-        ).float()
+        logits = trials.logits([ablate(head, donor) for head in members])
+        return (logits.argmax(1) == answers).float()
 
     random = torch.stack([right(others) for others in trials.other_heads(heads)]).mean(0)
     shares = {"filter heads": right(heads), "no ablation": right([]), "random other heads": random}
-    return Outcomes(
-        "Accuracy after resample ablation", {name: Share.of(own) for name, own in shares.items()}
-    )
+    return Outcomes.of("Accuracy after resample ablation", shares)

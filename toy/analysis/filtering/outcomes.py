@@ -1,6 +1,6 @@
 """The result of an experiment: a share of trials under each condition."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -22,19 +22,21 @@ class Share:
     @staticmethod
     def of(wins: Tensor, change: Tensor | None = None) -> "Share":
         """`wins` has one entry per trial, which may be a mean over several draws of heads."""
-        hits = float(wins.double().sum())
-        mean = None if change is None else Ratio().add(change)
-        return Share(
-            hits / len(wins),
-            wilson(hits, len(wins)),
-            *((mean.value, mean.interval) if mean else ()),
-        )
+        hits, count = float(wins.double().sum()), len(wins)
+        if change is None:
+            return Share(hits / count, wilson(hits, count))
+        mean = Ratio().add(change)
+        return Share(hits / count, wilson(hits, count), mean.value, mean.interval)
 
 
 @dataclass(repr=False)
 class Outcomes(Result):
     title: str
     conditions: dict[str, Share]  # the experiment first, then its controls
+
+    @staticmethod
+    def of(title: str, wins: Mapping[str, Tensor]) -> "Outcomes":
+        return Outcomes(title, {name: Share.of(own) for name, own in wins.items()})
 
     @property
     def value(self) -> float:
@@ -71,19 +73,15 @@ def with_controls(
     wanted: Tensor | None = None,
 ) -> dict[str, Share]:
     """An experiment that uses a donor's queries in `heads`, beside the three usual controls."""
-    same = run(
-        trials.model,
-        trials.task,
-        prompts_about(trials.task, trials.destination.predicate, trials.rng),
-    )
+    fresh = prompts_about(trials.task, trials.destination.predicate, trials.rng)
+    same = run(trials.model, trials.task, fresh)
     drawn = [
         trials.outcome(edits(others, trials.donor), wanted) for others in trials.other_heads(heads)
     ]
+    wins, changes = (torch.stack(part).float().mean(0) for part in zip(*drawn, strict=True))
     return {
         "filter heads": Share.of(*trials.outcome(edits(heads, trials.donor), wanted)),
         "no patch": Share.of(*trials.outcome([], wanted)),
         "the same predicate": Share.of(*trials.outcome(edits(heads, same), wanted)),
-        "random other heads": Share.of(
-            *(torch.stack(part).float().mean(0) for part in zip(*drawn, strict=True))
-        ),
+        "random other heads": Share.of(wins, changes),
     }

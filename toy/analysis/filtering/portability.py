@@ -1,5 +1,6 @@
 """Does a predicate still work in another language, format or question?"""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -34,9 +35,9 @@ class Portability(Result):
             self.names,
             "destination",
             "source",
-            False,
-            1,
-            True,
+            signed=False,
+            limit=1,
+            numbers=True,
         )
 
     def table(self) -> Table:
@@ -79,31 +80,18 @@ def portability(
     own = asked(task, order)
     kinds = variants(filter_task(task), own, across)
     count = examples if across == "languages" else min(examples, CELL_TRIALS)
-    cells = {
-        (a, b): Trials.draw(model, kinds[b], count, (seed + index) % 2**32, source_task=kinds[a])
-        for index, (a, b) in enumerate(product(kinds, repeat=2))
-    }
-    matrix = []
-    pooled: dict[str, list[Share]] = {}
-    for a in kinds:
-        row = []
-        for b in kinds:
-            trials = cells.pop((a, b))  # each holds two runs, so none is kept
-            if a == b or across == "questions":
-                row.append(Share.of(*trials.outcome(transplant(heads, trials.donor))))
-                continue
-            shares = with_controls(trials, heads, transplant)
-            row.append(shares["filter heads"])
-            for name, share in shares.items():
-                pooled.setdefault(name, []).append(share)
-        matrix.append(row)
-    means = {
-        name: Share.of(torch.tensor([s.value for s in own]).repeat(count))
-        for name, own in pooled.items()
-    }
-    return Portability(
-        across,
-        list(kinds),
-        matrix,
-        Outcomes(f"Between different {across}", means) if means else None,
-    )
+    matrix: dict[str, list[Share]] = defaultdict(list)
+    crossings: dict[str, list[float]] = defaultdict(list)  # condition: its share in each cell
+    for index, (a, b) in enumerate(product(kinds, repeat=2)):
+        trials = Trials.draw(model, kinds[b], count, (seed + index) % 2**32, source_task=kinds[a])
+        if a == b or across == "questions":
+            matrix[a].append(Share.of(*trials.outcome(transplant(heads, trials.donor))))
+            continue
+        shares = with_controls(trials, heads, transplant)
+        matrix[a].append(shares["filter heads"])
+        for name, share in shares.items():
+            crossings[name].append(share.value)
+    # Each cell's share stands for `count` trials, which sets the width of the pooled interval.
+    pooled = {name: torch.tensor(cells).repeat(count) for name, cells in crossings.items()}
+    crossing = Outcomes.of(f"Between different {across}", pooled) if pooled else None
+    return Portability(across, list(kinds), list(matrix.values()), crossing)

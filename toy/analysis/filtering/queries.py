@@ -10,9 +10,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from toy.analysis.filtering.locate import asked
-from toy.analysis.filtering.outcomes import Outcomes, Share, with_controls
+from toy.analysis.filtering.outcomes import Outcomes, with_controls
 from toy.analysis.filtering.trials import Trials, filter_task, prompts_about, run, transplant
 from toy.intervene.edits import ablate, patch
+from toy.model.config import Config
 from toy.model.trace import Edit, Trace
 from toy.model.transformer import Transformer, take
 from toy.result import Block, Figure, Heatmap, Result, Table
@@ -94,11 +95,8 @@ def summed(
 
     trials = Trials.draw(model, task, examples, seed, also=lambda _, d: absent(d).any(1))
     missing = absent(trials.destination)
-    second = run(
-        model,
-        task,
-        prompts_about(task, (trials.rng.random(missing.shape) * missing).argmax(1), trials.rng),
-    )
+    unlisted = (trials.rng.random(missing.shape) * missing).argmax(1)
+    second = run(model, task, prompts_about(task, unlisted, trials.rng))
 
     def edits(members: Sequence[str], donor: Trace) -> list[Edit]:
         return [
@@ -139,20 +137,22 @@ def classifier(
         guesses = (keys @ F.normalize(means, dim=1).T).argmax(1)
         return (guesses == torch.as_tensor(lists.categories[rows, slots])).float()
 
-    untrained, rng = Transformer(model.config), torch.Generator().manual_seed(seed)
-    for name, weight in untrained.named_parameters():
-        if "W_" in name:
-            weight.normal_(0, model.config.d_model**-0.5, generator=rng)
     shares = {
         "filter heads": right(model, heads),
-        "an untrained model": right(untrained, heads),
+        "an untrained model": right(untrained(model.config, seed), heads),
         "random other heads": torch.stack(
             [right(model, o) for o in trials.other_heads(heads, 2)]
         ).mean(0),
     }
-    return Outcomes(
-        "A query as a classifier", {name: Share.of(own) for name, own in shares.items()}
-    )
+    return Outcomes.of("A query as a classifier", shares)
+
+
+def untrained(config: Config, seed: int) -> Transformer:
+    model, rng = Transformer(config), torch.Generator().manual_seed(seed)
+    for name, weight in model.named_parameters():
+        if "W_" in name:
+            weight.normal_(0, config.d_model**-0.5, generator=rng)
+    return model
 
 
 @dataclass(repr=False)

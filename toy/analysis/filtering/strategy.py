@@ -24,10 +24,8 @@ class Tests:
 
     @property
     def verdict(self) -> str:
-        lazy, eager = (
-            max(self.causality.value, self.causality_later_heads.value),
-            self.flag_following.value,
-        )
+        lazy = max(self.causality.value, self.causality_later_heads.value)
+        eager = self.flag_following.value
         if max(lazy, eager) < 0.5:
             return "neither"
         return "both" if min(lazy, eager) > 0.25 else "lazy" if lazy > eager else "eager"
@@ -81,7 +79,7 @@ class Strategy(Result):
 def flag_following(trials: Trials) -> Share:
     """At every layer, the list takes its stream from the same list under another predicate."""
     prompts = trials.destination
-    start = 3 * prompts.before[:, None]
+    start = 3 * prompts.before[:, None]  # a question is three tokens
     span = start + np.arange(trials.task.n_ctx)
     flagged = run(trials.model, trials.task, trials.moved)
     # Rows differ in length, so each one repeats its first position to fill the table.

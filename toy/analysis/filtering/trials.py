@@ -56,6 +56,7 @@ def draw_pairs(
     kept: list[tuple[Prompts, Prompts]] = []
     for _ in range(100):
         destination = task.draw(2 * n + 64, rng)
+        # The source asks about another category: one in the list, unless none is an answer too.
         present = (destination.categories[..., None] == np.arange(task.categories)).any(1)
         weights = rng.random(present.shape) * (present | (destination.question[:, None] >= COUNT))
         weights[np.arange(len(weights)), destination.predicate] = -1
@@ -145,9 +146,8 @@ class Trials:
         return torch.as_tensor(options)
 
     def logits(self, edits: Sequence[Edit]) -> Float[Tensor, "trial vocab"]:
-        return self.model.run(self.base.tokens, *edits, at=self.base.at, resume=self.base).logits[
-            :, 0
-        ]
+        base = self.base
+        return self.model.run(base.tokens, *edits, at=base.at, resume=base).logits[:, 0]
 
     def outcome(self, edits: Sequence[Edit], wanted: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Per trial: whether `wanted` (the target) wins among the options, and its Δlogit."""
