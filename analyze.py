@@ -1,8 +1,6 @@
 """The same as `toy analyze`."""
 
-import sys
-
-from toy.cli.main import main
+from toy.cli.main import program
 
 if __name__ == "__main__":
-    sys.exit(main(["analyze", *sys.argv[1:]]))
+    program("analyze")

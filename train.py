@@ -1,8 +1,6 @@
 """The same as `toy train`."""
 
-import sys
-
-from toy.cli.main import main
+from toy.cli.main import program
 
 if __name__ == "__main__":
-    sys.exit(main(["train", *sys.argv[1:]]))
+    program("train")

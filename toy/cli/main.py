@@ -1,6 +1,7 @@
 """The `toy` command: choose a subcommand, and turn mistakes into short messages."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -28,7 +29,15 @@ class Parser(argparse.ArgumentParser):
         raise ToyError(f"{message}. See `{self.prog} --help`.")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def program(*command: str) -> NoReturn:
+    """The whole process. The garbage collector would spend half a second walking torch."""
+    gc.set_threshold(10_000)
+    status = main([*command, *sys.argv[1:]])
+    gc.freeze()
+    sys.exit(status)
+
+
+def main(words: Sequence[str]) -> int:
     parser = Parser(prog="toy", description="Train small transformers and find their circuits.")
     parser.add_argument("--version", action="version", version=f"toy {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -42,7 +51,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     try:
-        words = list(sys.argv[1:] if arguments is None else arguments)
         if words and words[0] in COMMANDS:  # flags may stand between MODEL and ANALYSIS
             args = commands.choices[words[0]].parse_intermixed_args(words[1:])
         else:

@@ -26,6 +26,14 @@ def plus(x: Tensor, bias: Tensor | None) -> Tensor:
     return x if bias is None else x + bias
 
 
+def softmax(scores: Float[Tensor, "*batch key"]) -> Float[Tensor, "*batch key"]:
+    keys = scores.shape[-1]
+    if keys >= 16:
+        return scores.softmax(-1)
+    # Rows shorter than the processor's vectors take torch several times longer.
+    return F.pad(scores, (0, 16 - keys), value=-torch.inf).softmax(-1)[..., :keys]
+
+
 class Norm(nn.Module):
     """LayerNorm, or nothing in a model without it."""
 
@@ -58,12 +66,13 @@ class Attention(nn.Module):
     ) -> Float[Tensor, "batch head pos d_head"]:
         """Queries, keys or values: `kind` is "q", "k" or "v"."""
         W, b = getattr(self, f"W_{kind.upper()}"), getattr(self, f"b_{kind.upper()}")
-        if x.shape[1] == 1:  # all heads read the same, so one large product serves them
-            projected = x.squeeze(1) @ rearrange(W[heads], "head model dim -> model (head dim)")
-            projected = rearrange(projected, "b pos (head dim) -> b head pos dim", dim=W.shape[2])
-        else:
-            projected = einsum(x, W[heads], "b head pos model, head model dim -> b head pos dim")
-        return plus(projected, None if b is None else b[heads, None]).contiguous()
+        if x.shape[1] > 1:
+            read = einsum(x, W[heads], "b head pos model, head model dim -> b head pos dim")
+            return plus(read, None if b is None else b[heads, None]).contiguous()
+        # All heads read the same, so one large product serves them.
+        stacked = rearrange(W[heads], "head model dim -> (head dim) model")
+        read = F.linear(x.squeeze(1), stacked, None if b is None else b[heads].flatten())
+        return rearrange(read, "b pos (head dim) -> b head pos dim", dim=W.shape[2]).contiguous()
 
     @staticmethod
     def attend(
@@ -71,8 +80,7 @@ class Attention(nn.Module):
         k: Float[Tensor, "batch head key d_head"],
         mask: Float[Tensor, "#batch 1 query key"],
     ) -> Float[Tensor, "batch head query key"]:
-        scores = torch.add(mask, q @ k.mT, alpha=q.shape[-1] ** -0.5)
-        return scores.softmax(-1)
+        return softmax(torch.add(mask, q @ k.mT, alpha=q.shape[-1] ** -0.5))
 
     def write(
         self, z: Float[Tensor, "batch head pos d_head"], heads: slice = ALL

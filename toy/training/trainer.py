@@ -52,7 +52,9 @@ class Trainer:
             rng = generator(Stream.TRAINING, self.recipe.seed, draw)
             batch = self.task.batch(self.task.generate_training(size * steps_per_draw, rng))
             at = covering(batch.targets != NO_TARGET)
-            self._drawn, self._supply = draw, (batch.tokens, at, narrow(batch.targets, at))
+            # No target depends on the tokens after the last one.
+            tokens = batch.tokens if at is None else batch.tokens[:, : at.max() + 1]
+            self._drawn, self._supply = draw, (tokens, at, narrow(batch.targets, at))
         (tokens, at, targets), rows = self._supply, slice(index * size, (index + 1) * size)
         return tokens[rows], at if at is None or len(at) == 1 else at[rows], targets[rows]
 
