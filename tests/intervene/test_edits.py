@@ -130,3 +130,39 @@ def test_no_edges_asked_for_means_none_measured(random_model):
     task = toy.get_task("addition", digits=2)
     model = random_model(task)
     assert not Pair(model, *task.pairs(3)).edge_totals(EdgeGraph(model.config), []).any()
+
+
+@pytest.mark.parametrize("to", [0, 0.5, torch.full((4,), 2.0).double().numpy()])
+def test_a_baseline_may_be_any_numbers(random_model, to):
+    z = random_model().run(CLEAN, toy.ablate("0.1", to))["0.1.z"]
+    assert (z == torch.as_tensor(to)).all()
+
+
+@pytest.mark.parametrize(
+    ("where", "cause"),
+    [
+        (dict(pos=CLEAN > 2), "mask"),
+        (dict(pos=1.5), "whole numbers"),
+        (dict(pos=[]), "one or more"),
+        (dict(donor_pos=3), "Add pos"),
+        (dict(pos=1, donor_pos=[2, 3]), "as many as"),
+    ],
+)
+def test_positions_that_would_be_misread_are_refused(random_model, where, cause):
+    model = random_model()
+    with pytest.raises(toy.ToyError, match=cause):
+        model.run(CLEAN, toy.patch("0.1", model.run(OTHER), **where))
+
+
+def test_a_slice_never_counts_from_the_padding(random_model):
+    model = random_model()
+    sliced, listed = (toy.ablate("0.1", "zero", pos) for pos in (slice(-2, None), [-2, -1]))
+    assert torch.equal(model.run(CLEAN, sliced).logits, model.run(CLEAN, listed).logits)
+    task = toy.get_task("filter")
+    with pytest.raises(toy.ToyError, match="padding"):
+        random_model(task).run(task.sample(8).tokens, sliced)
+
+
+def test_edges_may_be_one_string(random_model):
+    graph, edges = EdgeGraph(random_model().config), ["0.1->1.0.k", "embed->logits"]
+    assert torch.equal(graph.mask(", ".join(edges)), graph.mask(edges))

@@ -33,6 +33,8 @@ def patch(
 
     `donor_pos` reads the donor at other positions. `weight` blends, and may carry a gradient.
     """
+    if pos is None and donor_pos is not None:
+        raise ToyError("donor_pos says where to read. Add pos, to say where to write.")
 
     def change(value: Tensor, live: Trace) -> Tensor:
         address = Site.parse(site, live.model.config)
@@ -51,6 +53,8 @@ def patch(
         else:
             targets = resolve(pos, live)
             sources = resolve(pos if donor_pos is None else donor_pos, donor)
+            if sources.shape[1] not in (1, targets.shape[1]):
+                raise ToyError("Give donor_pos one position, or as many as pos has.")
             hits = own[:, :, None] == targets[:, None]
             here, source = hits.any(-1), (hits * sources[:, None]).amax(-1)
         if donor.is_narrowed(address):
@@ -63,23 +67,24 @@ def patch(
     return Edit(site, change)
 
 
-def ablate(site: str, to: str | Tensor | Trace = "resample", pos: Positions | None = None) -> Edit:
+def ablate(
+    site: str, to: str | float | Tensor | Trace = "resample", pos: Positions | None = None
+) -> Edit:
     """Replace a head's output with a baseline.
 
     "resample" is its value in another row of the batch, and "mean" its mean over the batch.
-    `to` may also be "zero", another run, or a tensor.
+    `to` may also be "zero", another run, a number or a tensor.
     """
     if isinstance(to, Trace):
         return patch(site, to, pos)
-    if isinstance(to, str):
-        to = choose("baseline", to, BASELINES)
+    to = choose("baseline", to, BASELINES) if isinstance(to, str) else torch.as_tensor(to)
 
     def change(value: Tensor, live: Trace) -> Tensor:
         own = computed_positions(live, Site.parse(site, live.model.config))
         if isinstance(to, Tensor):
             if to.shape[-1:] not in ((), (1,), value.shape[-1:]):
                 raise ToyError(f"{site} has {value.shape[-1]} dimensions here; a head's are z's.")
-            baseline = to
+            baseline = to.to(value)
         elif to == "zero":
             baseline = value.new_zeros(())
         elif to == "mean":
@@ -116,7 +121,13 @@ def computed_positions(trace: Trace, site: Site) -> Int[Tensor, "#batch pos"]:
 
 def resolve(pos: Positions, trace: Trace) -> Int[Tensor, "#batch k"]:
     length = trace.tokens.shape[1]
-    given = torch.arange(length)[pos] if isinstance(pos, slice) else torch.as_tensor(pos)
+    if isinstance(pos, slice):
+        if min(pos.start or 0, pos.stop or 0) < 0 and (trace.lengths < length).any():
+            raise ToyError("This slice would count from the padding. List positions: [-2, -1].")
+        pos = range(length)[pos]
+    given = torch.as_tensor(pos)
+    if given.dtype == torch.bool or given.is_floating_point() or not given.numel():
+        raise ToyError("Give positions as one or more whole numbers, and not as a mask.")
     given = torch.atleast_2d(given).to(trace.tokens.device)
     resolved = torch.where(given < 0, given + trace.lengths[:, None], given)
     if ((resolved < 0) | (resolved >= length)).any():

@@ -60,10 +60,10 @@ class EdgeGraph:
         return len(self.edges)
 
     def mask(self, edges: Iterable[Edge | tuple[str, str] | str]) -> Bool[Tensor, " edge"]:
-        """Edges may be written "0.1->1.0.k"."""
+        """Edges may be written "0.1->1.0.k", in a list or with commas between them."""
         index = {str(edge): i for i, edge in enumerate(self.edges)}
         mask = torch.zeros(len(self), dtype=torch.bool)
-        for edge in edges:
+        for edge in edges.split(",") if isinstance(edges, str) else edges:
             ends = re.split(r"-?>|→", edge) if isinstance(edge, str) else edge
             name = "->".join(end.strip().lower() for end in ends)
             if name not in index:
