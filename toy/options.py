@@ -33,13 +33,16 @@ def build(cls: type[T], values: Mapping[str, Any]) -> T:
 def convert(name: str, value: Any, kind: Any) -> Any:
     """`value` as the type `kind`."""
     text = str(value).strip().lower()
-    if isinstance(kind, types.UnionType) or typing.get_origin(kind) is typing.Union:
-        return None if text == "none" else convert(name, value, typing.get_args(kind)[0])
-    if typing.get_origin(kind) is typing.Literal:
-        return choose(name, text, typing.get_args(kind))
-    if typing.get_origin(kind) is tuple:
+    origin, members = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        kind = next(member for member in members if member is not types.NoneType)
+        return None if text == "none" else convert(name, value, kind)
+    if origin is typing.Literal:
+        by_text = {str(member): member for member in members}
+        return by_text[choose(name, text, by_text)]
+    if origin in (tuple, list):
         parts = value if isinstance(value, list | tuple) else re.findall(r"[^\s,+]+", str(value))
-        return tuple(convert(name, part, typing.get_args(kind)[0]) for part in parts)
+        return origin(convert(name, part, members[0]) for part in parts)
     try:
         if kind is bool:
             return TRUTH[text]

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import toy
+from toy.options import convert
 from toy.tasks import TASKS
 from toy.tasks.own import sources
 
@@ -209,3 +211,16 @@ def test_a_task_s_sources_are_what_it_imports_or_names(tmp_path):
 def test_help_and_list_do_not_import_torch():
     script = "import sys, toy.cli.main as cli; cli.main(['list']); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+def test_a_function_that_answers_only_rare_inputs_is_refused():
+    with pytest.raises(toy.ToyError, match="1% of inputs"):
+        toy.check_task(toy.task(lambda digits: digits[0] if len(set(digits)) == 1 else None))
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "value"),
+    [(Literal[2, 10], "10", 10), (list[int], "1,2", [1, 2]), (None | int, "3", 3)],
+)
+def test_an_option_arrives_as_its_type(kind, text, value):
+    assert convert("option", text, kind) == convert("option", value, kind) == value

@@ -63,10 +63,13 @@ class FunctionTask(Task):
         inputs = rng.integers(size, size=(PROBES, self.length))
         favourite, share = rng.integers(size, size=(PROBES, 1)), rng.uniform(-1, 1.1, (PROBES, 1))
         inputs = np.where(rng.random(inputs.shape) < share, favourite, inputs)
-        answers = [answer for answer in map(self.ask, inputs.tolist()) if answer is not None]
-        if len(answers) < PROBES / 100:
-            raise mistake(self, "nothing is scored: it returns None. Return each input's answer.")
-        return answers
+        answers = list(map(self.ask, inputs.tolist()))
+        # `generate` draws uniform inputs until enough have an answer, which must not take forever.
+        if np.array([answer is not None for answer in answers])[share[:, 0] <= 0].mean() < 0.01:
+            raise mistake(
+                self, "next to nothing is scored: it returns None. Answer 1% of inputs or more."
+            )
+        return [answer for answer in answers if answer is not None]
 
     @cached_property
     def ending(self) -> list[str]:
