@@ -84,3 +84,8 @@ def test_eager_filtering_under_a_mask_is_called_induced():
     task = toy.get_task("filter", categories=3, languages="en", questions="which", orders="before")
     run = toy.train(task, mask_queries=":", mask_keys=names, heads=2, batch=32, steps=250)
     assert strategy(run.model, run.task).verdict("before") == "eager (induced)"
+
+
+def test_a_task_with_other_words_than_the_models_is_refused(handmade):
+    with pytest.raises(toy.ToyError, match="vocabulary"):
+        causality(handmade[0], toy.get_task("filter", categories=3), ["1.0"])

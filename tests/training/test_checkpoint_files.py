@@ -86,3 +86,9 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(TypeError):
         write_atomically(tmp_path / "f", 3)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("f", "old")]
+
+
+def test_a_file_that_could_not_be_opened_is_not_written(saved, tmp_path):
+    with pytest.raises(toy.ToyError, match="vocabulary"):
+        toy.save(saved[0], tmp_path / "other.safetensors", toy.get_task("addition"))
+    assert not (tmp_path / "other.safetensors").exists()

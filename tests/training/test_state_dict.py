@@ -183,3 +183,15 @@ def test_a_masked_model_is_not_exported(random_model, cli):
     toy.save(model, "masked.safetensors")
     assert cli("export", "masked.safetensors", "model.pt").refused("attention mask")
     assert not Path("model.pt").exists()
+
+
+def test_an_export_keeps_its_tokens(cli):
+    cli("export", "filter", "model.pt")
+    assert toy.load("model.pt")[0].config == toy.load("filter")[0].config
+
+
+@pytest.mark.parametrize("vocab", [7, {"a": 0}, ["a", "b"], list(range(7))])
+def test_another_programs_vocab_is_ignored(vocab, random_model, tmp_path):
+    saved = {"state_dict": state_of(random_model()), "vocab": vocab, "output_vocab": list("abcde")}
+    torch.save(saved, tmp_path / "model.pt")
+    assert toy.load(tmp_path / "model.pt")[0].config.vocab == tuple("0123456")

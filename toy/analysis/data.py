@@ -1,6 +1,6 @@
 """The examples that an analysis runs on: a task's, or one that the user typed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from toy.errors import ToyError, require_range
 from toy.intervene.rerun import Pair
-from toy.model.config import PAD
+from toy.model.config import PAD, Config
 from toy.model.trace import Site, Trace
 from toy.model.transformer import Transformer
 from toy.tasks.batch import Batch
@@ -28,6 +28,13 @@ from toy.tasks.task import (
     split_words,
 )
 from toy.training.checkpoint import require_fit
+
+HeadSets = Sequence[Sequence[str] | str]
+
+
+def head_sets(config: Config, heads: HeadSets) -> list[tuple[str, ...]]:
+    """`["1.0", "1.1"]` is two sets of one head. `"1.0,1.1"` and `[["1.0", "1.1"]]` are one set."""
+    return [tuple(config.select(own)) for own in ([heads] if isinstance(heads, str) else heads)]
 
 
 def complete(model: Transformer, task: Task | None, text: str) -> list[int]:
@@ -64,7 +71,7 @@ class Data:
         require_range("examples", self.examples, 1, MAX_EXAMPLES)
         require_range("seed", self.seed, 0, MAX_SEED)
         if self.task is not None:
-            require_fit(self.model, self.task)
+            require_fit(self.model.config, self.task)
         if self.other is not None and self.input is None:
             raise ToyError("--other is the counterfactual of an input. Add --input.")
 

@@ -39,7 +39,7 @@ def check(answer: Answer, model: Transformer, task: Task) -> Verdict:
             f"{name} is checked on a model and its {wanted.__name__} task. "
             "Run the lesson's first cells again."
         )
-    require_fit(model, task)
+    require_fit(model.config, task)
     config = model.config
     if build in READ_WEIGHTS and (config.gains or config.biases or not config.layer_norm):
         raise ToyError(

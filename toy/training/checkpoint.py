@@ -15,7 +15,7 @@ from torch import Tensor
 
 from toy.errors import ToyError, choose, unknown
 from toy.files import shipped_models, unused, write_atomically
-from toy.model.config import AttentionMask
+from toy.model.config import AttentionMask, Config
 from toy.model.transformer import Transformer
 from toy.options import build, names
 from toy.result import plain
@@ -75,7 +75,8 @@ def save(
 ) -> None:
     """Write a checkpoint. An existing file is replaced only if you ask."""
     path = Path(path).expanduser() if replace else unused(path)
-    config = model.config
+    # A checkpoint whose task does not fit could never be opened.
+    config = model.config if task is None else fitted(model, task)
     metadata = {**model.about, "vocab": config.vocab, "output_vocab": config.output_vocab}
     metadata.pop("assumed", None)  # a checkpoint leaves nothing to assume
     if task is not None:
@@ -119,12 +120,12 @@ def read_model(path: Path, assume: Mapping[str, Any] | None = None) -> Transform
         raise ToyError(f"{path} states its own settings. Leave out --assume.")
     about = parse_metadata(path, texts) if ours else {}
     try:
-        tensors, stated = read_torch(path) if pickled else (tensors, {})
-        model = (
-            from_checkpoint(tensors, about)
-            if ours
-            else from_state_dict(tensors, {**stated, **(assume or {})})
-        )
+        if ours:
+            model = from_checkpoint(tensors, about)
+        elif pickled:
+            model = read_torch(path, assume or {})
+        else:
+            model = from_state_dict(tensors, assume or {})
     except ToyError as error:
         fix = "Copy or train it again" if ours else "Save a HookedTransformer's state_dict()"
         message = str(error) if str(error).endswith(".") else f"{error}. {fix}."
@@ -183,23 +184,23 @@ def load(
     elif options:
         raise ToyError(f"The option {next(iter(options))!r} needs a task by name. Add --task.")
     if task is not None:
-        checked(task)
-        if model.about.get("imported") and model.config.vocab == numbered(len(task.vocab)):
-            name_tokens(model, task)
-        require_fit(model, task)
+        model.config = fitted(model, checked(task))
     return model, task
 
 
-def name_tokens(model: Transformer, task: Task) -> None:
-    """Gives the task's words to a model that knows only ids, if their numbers agree."""
-    if (outputs := len(model.config.output_vocab)) <= len(task.output_vocab):
+def fitted(model: Transformer, task: Task) -> Config:
+    """The model's config, if it fits the task. A model that knows only ids gets its words."""
+    config, outputs = model.config, len(model.config.output_vocab)
+    unnamed = model.about.get("imported") and config.vocab == numbered(len(task.vocab))
+    if unnamed and outputs <= len(task.output_vocab):
         words = tuple(task.output_vocab)[:outputs]
-        model.config = replace(model.config, vocab=tuple(task.vocab), output_vocab=words)
+        config = replace(config, vocab=tuple(task.vocab), output_vocab=words)
+    require_fit(config, task)
+    return config
 
 
-def require_fit(model: Transformer, task: Task) -> None:
-    config, answers = model.config, tuple(task.output_vocab)
-    size = len(config.output_vocab)
+def require_fit(config: Config, task: Task) -> None:
+    answers, size = tuple(task.output_vocab), len(config.output_vocab)
     # A model may lack the last tokens if they never answer, as + and = in addition.
     if size < len(answers) and task.sample(1024).targets.max() < size:
         answers = answers[:size]

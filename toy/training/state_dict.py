@@ -4,7 +4,7 @@ import math
 import re
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -65,8 +65,8 @@ def is_torch_file(path: Path) -> bool:
     return start.startswith((b"PK\x03\x04", b"\x80")) and start[8:] != b"{"
 
 
-def read_torch(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The tensors, and the settings of a config saved beside them. No code in the file can run."""
+def read_torch(path: Path, assume: Mapping[str, Any]) -> Transformer:
+    """The model, with the config and tokens saved beside it. No code in the file can run."""
     try:
         with warnings.catch_warnings(action="ignore"):
             saved = torch.load(path, map_location="cpu", weights_only=True)
@@ -83,7 +83,18 @@ def read_torch(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise ToyError("it holds no state dict. Save it with torch.save(model.state_dict(), path).")
     config = outer.get("config", outer.get("cfg"))
     config = config if isinstance(config, dict) else {}
-    return tensors, {name: config[name] for name in names(Settings) if name in config}
+    stated = {name: config[name] for name in names(Settings) if name in config}
+    model = from_state_dict(tensors, {**stated, **assume})
+    words = {key: outer.get(key) for key in ("vocab", "output_vocab")}
+    # `toy export` writes both. Another program's file may use these keys for something else.
+    if all(is_vocab(own, len(getattr(model.config, key))) for key, own in words.items()):
+        vocab, outputs = (tuple(outer[key]) for key in words)
+        model.config = replace(model.config, vocab=vocab, output_vocab=outputs)
+    return model
+
+
+def is_vocab(words: Any, size: int) -> bool:
+    return isinstance(words, list) and [type(word) for word in words] == [str] * size
 
 
 def from_state_dict(state: Mapping[str, Tensor], given: Mapping[str, Any]) -> Transformer:

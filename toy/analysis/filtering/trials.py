@@ -16,6 +16,7 @@ from toy.model.trace import Edit, Trace
 from toy.model.transformer import Transformer
 from toy.tasks.filter import ANY, COUNT, LABEL, Filter, Prompts
 from toy.tasks.task import Flags, Ints, Stream, Task, generator
+from toy.training.checkpoint import require_fit
 
 MAX_TRIALS = 5000
 
@@ -109,6 +110,7 @@ class Trials:
         stream: Stream = Stream.EVALUATION,
         also: Callable[[Prompts, Prompts], Flags | np.bool] | None = None,
     ) -> "Trials":
+        require_fit(model.config, task)
         rng = generator(stream, seed)
         return Trials(model, task, *draw_pairs(source_task or task, task, examples, rng, also), rng)
 
