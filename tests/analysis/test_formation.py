@@ -3,6 +3,7 @@ import copy
 import pytest
 
 import toy
+from toy.files import shipped_models
 from toy.training.run import snapshots_of
 
 
@@ -48,3 +49,8 @@ def test_a_run_of_ones_own_with_a_control(cli):
     assert cli("analyze", "0", *formation).json["heads"] == {}
     assert cli("analyze", "1", *formation, "--control", "addition").refused("vocabulary")
     assert cli("analyze", "motif-handmade", "formation").refused("--snapshots")
+
+
+def test_a_control_may_be_a_path():
+    control = shipped_models()["motif-1layer"]
+    assert toy.formation(*toy.load("motif"), control=control, examples=2).control.layers == 1

@@ -123,3 +123,19 @@ def test_results_accept_names_as_people_write_them():
     assert toy.ablation(model, task, examples=4).without("1.1, 0.1").accuracy == 1
     edges = toy.edges(model, task, examples=8).edges[:5]
     assert toy.faithfulness(model, task, edges, examples=8).faithfulness == approx(1)
+
+
+def test_a_circuit_of_your_own_is_a_result_whose_interval_ends_at_one():
+    model, task = toy.load("motif")
+    every = EdgeGraph(model.config).edges
+    for cut in every[-5:]:
+        edges = ", ".join(str(edge) for edge in every if edge != cut)
+        score = toy.faithfulness(model, task, edges, examples=8)
+        assert score.faithfulness <= score.to_dict()["interval"][1] <= 1
+    assert "Faithfulness" in str(score)
+
+
+def test_an_input_without_an_answer_has_no_accuracy():
+    result = toy.accuracy(*toy.load("motif-handmade"), input="abcde")
+    assert result.to_dict()["accuracy"] is None
+    assert result.prediction.tokens == list("abcde") and "no accuracy" in str(result)

@@ -145,9 +145,10 @@ def test_flags_may_come_before_the_analysis(cli):
     assert "heads" in cli("analyze", "motif", "--json", "--examples", 4, "heads").json
 
 
-def test_a_guessed_answer_is_called_one(cli):
+@pytest.mark.parametrize("analysis", ["ablate", "heads"])
+def test_a_guessed_answer_is_called_one(cli, analysis):
     for text, guessed in (("abcde", True), ("abcdab", False)):
-        source = cli("analyze", "motif", "ablate", "--input", text, "--json").json["source"]
+        source = cli("analyze", "motif", analysis, "--input", text, "--json").json["source"]
         assert ("own prediction" in source) == guessed
 
 

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from toy.analysis.data import Data
+from toy.analysis.data import Data, HeadSets, head_sets
 from toy.errors import ToyError, choose
 from toy.intervene.edits import BASELINES, ablate
 from toy.intervene.rerun import log_probabilities
@@ -82,7 +82,7 @@ def ablation(
     model: Transformer,
     task: Task | None = None,
     *,
-    heads: Sequence[Sequence[str] | str] | None = None,
+    heads: HeadSets | None = None,
     baseline: str = "resample",
     input: str | None = None,
     other: str | None = None,
@@ -95,8 +95,8 @@ def ablation(
     """
     data, config = Data(model, task, examples, seed, input, other), model.config
     baseline = choose("baseline", baseline, BASELINES)
-    asked = default_sets(config) if heads is None else [heads] if isinstance(heads, str) else heads
-    sets = list(dict.fromkeys([(), *(tuple(config.select(members)) for members in asked)]))
+    asked = default_sets(config) if heads is None else head_sets(config, heads)
+    sets = list(dict.fromkeys([(), *asked]))
     if input is None:
         data.require_task()
     if other is not None and baseline != "resample":

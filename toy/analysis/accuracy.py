@@ -1,6 +1,7 @@
 """How often is the model right, on which slices, and where is it most wrong?"""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 import torch
 from jaxtyping import Float
@@ -29,25 +30,27 @@ class Mistake:
 
 @dataclass(repr=False)
 class Accuracy(Result):
-    examples: int
-    accuracy: float
-    interval: tuple[float, float]
-    sequence_accuracy: float
-    loss: float
-    slices: dict[str, float]
-    counts: dict[str, int]
-    held_out: dict[str, float]
-    mistakes: list[Mistake]
-    prediction: Prediction | None
+    source: str
+    prediction: Prediction | None  # of a typed input
+    accuracy: float = math.nan  # if that input has no right answer
+    interval: tuple[float, float] = (math.nan, math.nan)
+    sequence_accuracy: float = math.nan
+    loss: float = math.nan
+    slices: dict[str, float] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+    held_out: dict[str, float] = field(default_factory=dict)
+    mistakes: list[Mistake] = field(default_factory=list)
 
     def describe(self) -> list[Block]:
+        predicted = self.prediction.describe() if self.prediction else []
+        if math.isnan(self.accuracy):
+            return [*predicted, "No right answer is known, so there is no accuracy."]
         shares = {"overall": self.accuracy, **self.slices}
         shares |= {f"held out: {name}": share for name, share in self.held_out.items()}
         chart = Bars("Accuracy by slice", list(shares), {"": list(shares.values())}, percent=True)
         blocks: list[Block] = [
-            *(self.prediction.describe() if self.prediction else []),
-            f"On {self.examples:,} {'input' if self.prediction else 'fresh examples'}: "
-            f"{percent(self.accuracy, 3)} of scored tokens are right, and "
+            *predicted,
+            f"On {self.source}, {percent(self.accuracy, 3)} of scored tokens are right, and "
             f"{percent(self.sequence_accuracy, 3)} of whole sequences. Loss {self.loss:.4f}.",
             Table(
                 ["slice", "accuracy", "tokens"],
@@ -72,12 +75,12 @@ def accuracy(
     input: str | None = None,
     examples: int = 10_000,
     seed: int = 0,
-) -> Accuracy | Prediction:
+) -> Accuracy:
     """Accuracy by slice, and the worst mistakes. An input with no answer is only predicted."""
     data = Data(model, task, examples, seed, input)
     prediction = None if input is None else predict(model, task, input=input)
     if prediction and not any(prediction.answers):
-        return prediction
+        return Accuracy(data.subject, prediction)
     task, tally = data.require_task(), Tally()
     mistakes: list[Mistake] = []
     for batch in data.chunks():
@@ -88,7 +91,8 @@ def accuracy(
 
     variants = task.held_out() if input is None else {}
     return Accuracy(
-        examples=data.count,
+        source=data.subject,
+        prediction=prediction,
         accuracy=tally.accuracy,
         interval=wilson(tally.right["overall"], tally.counts["overall"]),
         sequence_accuracy=tally.sequence_accuracy,
@@ -100,7 +104,6 @@ def accuracy(
             for name, variant in variants.items()
         },
         mistakes=mistakes,
-        prediction=prediction,
     )
 
 

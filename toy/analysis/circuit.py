@@ -10,7 +10,7 @@ from toy.analysis.data import Data
 from toy.analysis.edges import INVISIBLE, EdgeEffect, exact_effects, largest_first
 from toy.analysis.heads import heads
 from toy.analysis.prune import Mask, random_circuit, shrink
-from toy.analysis.statistics import Ratio, wilson
+from toy.analysis.statistics import Ratio, interval_text, wilson
 from toy.errors import require_range
 from toy.intervene.graph import Edge, EdgeGraph
 from toy.intervene.rerun import Pair
@@ -27,14 +27,20 @@ RANDOM_PAIRS = 256
 ROWS_SHOWN = 30
 
 
-@dataclass(frozen=True)
-class Score:
+@dataclass(frozen=True, repr=False)
+class Score(Result):
     faithfulness: float
     interval: tuple[float, float]
     accuracy: float
 
     def row(self, name: str) -> list[object]:
         return [name, self.faithfulness, percent(self.accuracy)]
+
+    def describe(self) -> list[Block]:
+        return [
+            f"Faithfulness {self.faithfulness:.3f} ({interval_text(self.interval)}), "
+            f"accuracy {percent(self.accuracy)}."
+        ]
 
 
 @dataclass(repr=False)
@@ -78,8 +84,7 @@ class Circuit(Result):
             best.row(f"the best of {len(self.random)} random circuits of its size"),
             self.knocked_out.row("the model with the circuit knocked out"),
         ]
-        size, (low, high) = len(self.edges), self.interval
-        interval = f"95% interval {low:.3f} to {high:.3f}" if low <= high else "no interval"
+        size, interval = len(self.edges), interval_text(self.interval)
         points = [point for point in self.curve if point["edges"]]
         curve = Lines(
             "Faithfulness against size",
@@ -92,7 +97,7 @@ class Circuit(Result):
         )
         return [
             f"A circuit of {size} of the {self.total_edges:,} edges has faithfulness "
-            f"{self.faithfulness:.3f} ({interval}) on {self.source} that did not choose it.",
+            f"{self.faithfulness:.3f} on {self.source} that did not choose it ({interval}).",
             Table(["", "faithfulness", "accuracy"], scores),
             Table(
                 ["from", "to", "effect"],
@@ -166,8 +171,9 @@ def faithfulness(
 ) -> Score:
     """Judge a circuit of your own, such as ["embed->1.0.v", "1.0->logits"]."""
     graph = EdgeGraph(model.config)
-    named = [(e.source, e.target) if isinstance(e, EdgeEffect) else e for e in edges]
-    return measure(Data(model, task, examples, seed), graph, [graph.mask(named)])[0]
+    named = ((e.source, e.target) if isinstance(e, EdgeEffect) else e for e in edges)
+    kept = graph.mask(edges if isinstance(edges, str) else named)
+    return measure(Data(model, task, examples, seed), graph, [kept])[0]
 
 
 def measure(data: Data, graph: EdgeGraph, circuits: Sequence[Mask]) -> list[Score]:
@@ -179,8 +185,9 @@ def measure(data: Data, graph: EdgeGraph, circuits: Sequence[Mask]) -> list[Scor
             losses[index].add(pair.by_example(pair.kl(logits)), pair.distance)
             right[index] += int((logits.argmax(-1).cpu() == clean.answers).sum())
         count += len(clean.answers)
+    # KL is never negative, so no interval reaches past a faithfulness of 1.
     return [
-        Score(1 - loss.value, (1 - loss.interval[1], 1 - loss.interval[0]), hits / count)
+        Score(1 - loss.value, (1 - loss.interval[1], 1 - max(loss.interval[0], 0)), hits / count)
         for loss, hits in zip(losses, right, strict=True)
     ]
 

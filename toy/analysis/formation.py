@@ -1,20 +1,20 @@
 """When in training did the accuracy, the heads and the edges between them arrive?"""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from toy.analysis.data import Data
 from toy.analysis.edges import edges, exact_effects
-from toy.analysis.heads import SHAPES, heads
-from toy.analysis.role_edges import by_role
+from toy.analysis.heads import SHAPES, by_role, heads
 from toy.errors import ToyError
 from toy.files import shipped_models
 from toy.intervene.graph import Edge, EdgeGraph
 from toy.model.transformer import Transformer
 from toy.result import Block, Figure, Lines, Result, Table, percent
 from toy.tasks.task import Task
-from toy.training.checkpoint import load
+from toy.training.checkpoint import PathLike, load
 from toy.training.evaluate import evaluate
 from toy.training.run import snapshots_of
 
@@ -115,7 +115,7 @@ def formation(
     task: Task | None,
     *,
     snapshots: Snapshots | None = None,
-    control: str | Snapshots | None = None,
+    control: PathLike | Snapshots | None = None,
     examples: int = 256,
     seed: int = 0,
 ) -> Formation:
@@ -126,7 +126,7 @@ def formation(
     data = Data(model, task, examples, seed)
     task = data.require_task()
     snapshots = require_series(snapshots_of(model) if snapshots is None else snapshots)
-    if isinstance(control, str):
+    if isinstance(control, str | os.PathLike):
         control = snapshots_of(load(control, task)[0])
     elif control is None and model.config.n_layers > 1:
         control = shipped_control(task)

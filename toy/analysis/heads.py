@@ -1,5 +1,6 @@
 """Where does each head look, and does it copy what it sees?"""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import torch
@@ -47,8 +48,8 @@ class Heads(Result):
         if not self.heads:
             return ["This model has no heads."]
         # Further scores are shown only where they name a role.
-        named = {role.replace(" ", "_") for role in self.roles.values()}
-        names = [name for name in next(iter(self.heads.values())) if name in {*STANDARD, *named}]
+        every = next(iter(self.heads.values()))
+        names = [n for n in every if n in STANDARD or n.replace("_", " ") in self.roles.values()]
         titles = [name.replace("_", " ") for name in names]
         rows = [
             [head, self.roles[head], *(self.heads[head][n] for n in names)] for head in self.heads
@@ -106,7 +107,8 @@ def heads(
     attention = None
     if data.words is not None and scores:
         attention = Attention(data.words, {head: trace[f"{head}.pattern"][0] for head in scores})
-    return Heads(data.subject, scores, roles, favourites, attention)
+    source = data.source if task else data.subject  # only a task's scores depend on the answers
+    return Heads(source, scores, roles, favourites, attention)
 
 
 def landmarks(
@@ -158,3 +160,13 @@ def role(scores: dict[str, float | None], distant_induction: float) -> str:
         if score is not None and score >= level:
             return label
     return "mixed"
+
+
+def by_role(source: str, target: str, roles: Mapping[str, str]) -> str:
+    """`0.1 → 1.0.k` as `L0 previous token → L1 induction (k)`, to compare between models."""
+
+    def named(node: str) -> str:
+        return f"L{node.partition('.')[0]} {roles[node]}" if node in roles else node
+
+    head, _, kind = target.rpartition(".")
+    return f"{named(source)} → " + (f"{named(head)} ({kind})" if head else target)

@@ -33,6 +33,7 @@ class Composition:
 
 @dataclass(repr=False)
 class OV(Result):
+    source: str
     vocab: list[str]
     output_vocab: list[str]
     circuits: dict[str, Tensor]  # path: [token, logit]
@@ -128,7 +129,8 @@ class OV(Result):
             for name in sorted(sizes, key=lambda name: -sizes[name])[:ROWS_SHOWN]
         ]
         return [
-            "Each path's token-to-logit matrix, with LayerNorm folded in at its mean scale.",
+            "Each path's token-to-logit matrix, with LayerNorm folded in at its mean scale on "
+            f"{self.source}.",
             Table(["path", "size (rms)", "a token boosts itself by"], rows),
             self.grid(),
             *self.qk_blocks(),
@@ -165,7 +167,8 @@ def ov(
     circuits = {name: logits[:, columns] for name, logits in expand(frozen, W_E, chosen)}
 
     qk = {head: qk_tables(frozen, head, W_E) for head in config.heads}
-    return OV(vocab, outputs, circuits, qk, compositions(model), random_composition(config, seed))
+    chance = random_composition(config, seed)
+    return OV(data.subject, vocab, outputs, circuits, qk, compositions(model), chance)
 
 
 def qk_tables(frozen: Frozen, head: str, W_E: Float[Tensor, "token d_model"]) -> dict[str, Tensor]:

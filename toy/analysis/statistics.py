@@ -48,6 +48,11 @@ class Ratio:
         return self.value - half, self.value + half
 
 
+def interval_text(interval: tuple[float, float]) -> str:
+    low, high = interval
+    return f"95% interval {low:z.3f} to {high:z.3f}" if low <= high else "too few for an interval"
+
+
 def pearson(x: Tensor, y: Tensor) -> float:
     return float(torch.corrcoef(torch.stack([x.double(), y.double()]))[0, 1])
 

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from toy.cli.common import (
+    SHORTCUTS,
     TASK_HELP,
     add_json,
     add_set,
@@ -16,14 +17,14 @@ from toy.cli.common import (
 from toy.errors import ToyError
 from toy.options import parse_settings, read_toml
 
-SHORTCUTS = ("layers", "heads", "steps", "snapshots", "recipe")
+SWEPT = [name for name in SHORTCUTS if name != "seed"]  # seeds have --seeds
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("task", metavar="TASK", help=TASK_HELP)
     parser.add_argument("--seeds", default="0-9", metavar="0-9", help="a range, or 0,3,5-7")
     add_set(parser, "an option's values, as in d_model=32,64; may be repeated")
-    for name in SHORTCUTS:
+    for name in SWEPT:
         parser.add_argument(f"--{name}", metavar="V1,V2", help=f"short for --set {name}=V1,V2")
     parser.add_argument("--config", type=Path, metavar="FILE.toml", help="options of every run")
     parser.add_argument("--out", metavar="DIR", help="by default, a folder under runs/")
@@ -39,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
 
     cls = training_class(args.task)
     fixed = tidy(cls, read_toml(args.config)) if args.config else {}
-    flags = [f"{name}={text}" for name in SHORTCUTS if (text := getattr(args, name)) is not None]
+    flags = [f"{name}={text}" for name in SWEPT if (text := getattr(args, name)) is not None]
     grid: dict[str, list[str]] = {}
     for setting in [*args.set, *flags]:
         for name, text in tidy(cls, parse_settings([setting])).items():

@@ -87,10 +87,10 @@ class Setting:
         if self.task is None:
             story.add("The model", f"{shape} It has no task; name one with --task to learn more.")
         else:
-            own: Any = accuracy(self.model, self.task, examples=4 * self.examples, seed=self.seed)
+            own = accuracy(self.model, self.task, examples=4 * self.examples, seed=self.seed)
             verdict = (
                 f"It is right on {percent(own.accuracy, 2)} of the scored tokens of "
-                f"{own.examples:,} fresh examples, and on {percent(own.sequence_accuracy, 2)} of "
+                f"{own.source}, and on {percent(own.sequence_accuracy, 2)} of "
                 "whole sequences."
             )
             if not self.has_learned:

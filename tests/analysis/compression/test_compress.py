@@ -348,3 +348,16 @@ def test_models_and_arguments_that_cannot_be_compressed(handmade):
     ):
         with pytest.raises(toy.ToyError, match=words):
             toy.compress(model, task, **options)
+
+
+def test_rank_zero_leaves_nothing_to_learn(handmade):
+    pca, learned = (
+        toy.compress(handmade, SMALL, method=method, rank=0, examples=8)
+        for method in ("pca", "learned")
+    )
+    assert learned.rows == pca.rows
+
+
+def test_few_examples_give_no_interval(handmade):
+    text = " ".join(str(toy.compress(handmade, SMALL, heads="1.0", examples=2)).split())
+    assert "too few for an interval" in text and "nan" not in text

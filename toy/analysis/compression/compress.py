@@ -10,7 +10,7 @@ from toy.analysis.compression.drift import drift
 from toy.analysis.compression.fidelity import measure
 from toy.analysis.compression.learn import learn
 from toy.analysis.compression.result import Compression, Row
-from toy.analysis.data import Data
+from toy.analysis.data import Data, HeadSets, head_sets
 from toy.errors import ToyError, choose, require_range
 from toy.model.config import Config
 from toy.model.transformer import Transformer
@@ -29,7 +29,7 @@ def compress(
     model: Transformer,
     task: Task | None,
     *,
-    heads: Sequence[Sequence[str] | str] | None = None,
+    heads: HeadSets | None = None,
     part: str = "out",
     method: str = "pca",
     rank: int | None = None,
@@ -53,7 +53,7 @@ def compress(
 
     ranks = rank_grid(full) if rank is None else [rank]
     bases = fit_bases(data, names, part, method)
-    if method == "learned":
+    if method == "learned" and rank != 0:  # rank 0 has no direction to choose
         # High ranks lose little and so teach little. Each doubling gets about the same practice.
         practised = [r for r in ranks for _ in range(ranks[-1] // max(1, r))]
         bases = learn(data, bases, [dict.fromkeys(g, r) for g in groups for r in practised])
@@ -87,9 +87,7 @@ def compress(
     )
 
 
-def choose_groups(
-    config: Config, heads: Sequence[Sequence[str] | str] | None, part: str
-) -> list[Group]:
+def choose_groups(config: Config, heads: HeadSets | None, part: str) -> list[Group]:
     """The sets to compress. The last is always all of the others together."""
     if not config.n_layers:
         raise ToyError("This model has no heads to compress. Train one with --layers 1 or more.")
@@ -104,7 +102,7 @@ def choose_groups(
         layers = groupby(union, lambda head: config.locate(head)[0])
         groups = [*((head,) for head in union), *(tuple(layer) for _, layer in layers)]
     else:
-        groups = [tuple(config.select(s)) for s in ([heads] if isinstance(heads, str) else heads)]
+        groups = head_sets(config, heads)
         if not groups or not all(groups):
             raise ToyError("A set of heads is empty. Name its heads, as in --heads 0.0,0.1.")
         union = tuple(config.select(head for group in groups for head in group))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import singledispatch
 
 import torch
 from jaxtyping import Float, Int
@@ -19,28 +18,15 @@ from toy.tasks.task import Task
 NOWHERE = -1
 
 
-@singledispatch
 def evidence(task: Task, batch: Batch) -> Int[Tensor, "batch pos"]:
-    """Where each answer is read from, or NOWHERE. By default, the latest copy of the answer.
-
-    A task whose evidence lies elsewhere says so with `@evidence.register`.
-    """
-    as_output = output_ids(task)[batch.tokens]
-    copies = (batch.targets[:, :, None] == as_output[:, None]).tril()
-    return torch.where(copies, torch.arange(batch.tokens.shape[1]), NOWHERE).amax(-1)
-
-
-@evidence.register
-def one_period_back(task: Motif, batch: Batch) -> Tensor:
-    """A nearer copy of the answer, within the motif, is a coincidence."""
-    period = (~batch.scored).sum(1, keepdim=True)
-    return torch.arange(task.length) + 1 - period
-
-
-@evidence.register
-def same_column(task: Addition, batch: Batch) -> Tensor:
-    """The first number's digit, which is the farther of the two."""
-    return (torch.arange(task.n_ctx) - (2 * task.digits + 1)).expand_as(batch.tokens)
+    """Where each answer is read from, or NOWHERE. For most tasks, the latest copy of the answer."""
+    position = torch.arange(batch.tokens.shape[1]).expand_as(batch.tokens)
+    if isinstance(task, Motif):  # one period back: a nearer copy of the answer is a coincidence
+        return position + 1 - (~batch.scored).sum(1, keepdim=True)
+    if isinstance(task, Addition):  # the first number's digit, which is the farther of the two
+        return position - (2 * task.digits + 1)
+    copies = (batch.targets[:, :, None] == output_ids(task)[batch.tokens][:, None]).tril()
+    return torch.where(copies, position[:, None], NOWHERE).amax(-1)
 
 
 @dataclass(frozen=True)

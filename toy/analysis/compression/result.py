@@ -8,6 +8,7 @@ from toy.analysis.compression.bases import Bases
 from toy.analysis.compression.budget import Budget
 from toy.analysis.compression.drift import Drift, Profile
 from toy.analysis.compression.fidelity import Score
+from toy.analysis.statistics import interval_text
 from toy.errors import unknown
 from toy.model.transformer import Transformer
 from toy.result import HIDDEN, Bars, Block, Figure, Heading, Lines, Result, Table, percent
@@ -141,7 +142,7 @@ class Compression(Result):
         return Lines(title, series, "rank", "fidelity", levels, marks)
 
     def describe_budget(self, budget: Budget) -> list[Block]:
-        splits, (low, high) = (budget.shared, budget.even), budget.gain_interval
+        splits = budget.shared, budget.even
         rows: list[list[object]] = [
             *([name, *(split.ranks[name] for split in splits)] for name in self.ranks),
             ["fidelity", *(split.fidelity for split in splits)],
@@ -156,7 +157,7 @@ class Compression(Result):
         return [
             Heading(title),
             f"Against an even split, the searched one changes the fidelity by {budget.gain:+z.3f} "
-            f"(95% interval {low:+z.3f} to {high:+z.3f}), on examples that did not choose it.",
+            f"on examples that did not choose it ({interval_text(budget.gain_interval)}).",
             Table(["", "searched", "even"], rows),
             Figure([Bars("", list(self.ranks), series, "rank")], caption=title),
         ]

@@ -45,27 +45,19 @@ class Located(Result):
         ]
 
 
-def asked(task: Task | None, order: str | None, question: str | None = None) -> Filter:
-    """The task with one question and order: by default "which" after the list, if it has them."""
+def asked(task: Task | None, order: str | None) -> Filter:
+    """The task with one question, "which" if it has that, and one order, by default "after"."""
     task = filter_task(task)
     order = choose("order for this model", order, task.orders) if order else min(task.orders)
-    usual = "which" if "which" in task.questions else task.questions[0]
-    return variant(task, choose("question", question or usual, task.questions), order)
+    return variant(task, "which" if "which" in task.questions else task.questions[0], order)
 
 
 @torch.enable_grad()
 def locate(
-    model: Transformer,
-    task: Task | None,
-    *,
-    order: str | None = None,
-    question: str | None = None,
-    seed: int = 0,
+    model: Transformer, task: Task | None, *, order: str | None = None, seed: int = 0
 ) -> Located:
     """Learns, for each head, how much of the source's query it needs for the answer to follow."""
-    trials = Trials.draw(
-        model, asked(task, order, question), FITTING_TRIALS, seed, stream=Stream.FITTING
-    )
+    trials = Trials.draw(model, asked(task, order), FITTING_TRIALS, seed, stream=Stream.FITTING)
     heads, target = model.config.heads, trials.target[:, None]
     if not heads:
         return Located([], {})
