@@ -10,7 +10,9 @@ from torch.testing import assert_close
 
 import toy
 from toy.model.transformer import Transformer
+from toy.tasks.batch import Batch
 from toy.training import device
+from toy.training.evaluate import Tally
 from toy.training.optimizers import Muon, Soap
 from toy.training.recipe import plan
 from toy.training.trainer import Trainer, initial_model
@@ -114,6 +116,19 @@ def test_a_miss_is_reported_and_the_log_has_slices(tmp_path):
     log = [json.loads(line) for line in (tmp_path / "log.jsonl").read_text().splitlines()]
     assert (log[0]["step"], log[-1]["step"]) == (0, 24)
     assert "cascading carry" in log[-1]["slices"]
+
+
+def test_a_narrow_miss_is_not_rounded_up_to_the_goal():
+    run = toy.train("motif", **TINY)
+    run.metrics["accuracy"] = 0.99497
+    assert "overall 99.49% < 99.5%" in run.verdict()
+
+
+def test_a_sequence_with_nothing_scored_is_not_counted():
+    targets = [[0, 1], [0, 0], [toy.NO_TARGET] * 2]
+    tally, batch = Tally(), Batch.of(toy.Examples([[0, 0]] * 3, targets))
+    tally.add(batch, torch.tensor([[1.0, 0.0]] * 4))
+    assert (tally.accuracy, tally.sequence_accuracy) == (0.75, 0.5)
 
 
 def test_a_device_that_disagrees_is_refused(random_model, monkeypatch):

@@ -146,9 +146,7 @@ def train_mystery(level: str, seed: int) -> Run:
     """`seed` chooses the task's secret and the first weights, and so which heads do what."""
     task = MYSTERIES[choose("level", level, MYSTERIES)](secret=seed)
     for attempt in range(ATTEMPTS):
-        run = train(task, seed=seed ^ (attempt << 24))
-        if run.status == "interrupted":
-            raise KeyboardInterrupt
+        run = train(task, seed=seed ^ (attempt << 24)).uninterrupted()
         if run.status == "finished" and not run.missed:
             return run
     raise ToyError(f"No model learned this secret in {ATTEMPTS} runs. Choose another --seed.")

@@ -126,9 +126,7 @@ def audit(
         shape = f"{own.layers} × {own.heads} heads" if own.layers else "no attention"
         note = f"{shape}{'' if own.positions else ', no positions'}, {own.steps:,} steps"
         progress(f"Training the {spoken(name)} model: {note}")
-        run = train(task, **asdict(own))
-        if run.status == "interrupted":
-            raise KeyboardInterrupt
+        run = train(task, **asdict(own)).uninterrupted()
         if run.status == "diverged":
             raise ToyError(f"The {spoken(name)} model diverged. Lower lr and embed_lr.")
         scores[name] = Score.of(evaluate(run.model, task, examples, recipe.seed).accuracies, note)

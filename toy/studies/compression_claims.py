@@ -70,9 +70,7 @@ class Estimate:
 def examine(length: int, seed: int, steps: int) -> Trained:
     # Periods grow with the context, so a longer context has longer dependencies.
     task = Motif(26, length, min_period=length // 8, max_period=3 * length // 8)
-    run = train(task, seed=seed, steps=steps, **RECIPE)
-    if run.status == "interrupted":
-        raise KeyboardInterrupt
+    run = train(task, seed=seed, steps=steps, **RECIPE).uninterrupted()
     accuracy = run.metrics.get("accuracy", math.nan)
     print(f"length {length}, seed {seed}: accuracy {percent(accuracy)}", file=sys.stderr)
     if not accuracy >= LEARNED:

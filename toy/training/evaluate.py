@@ -32,8 +32,9 @@ class Tally:
             self.counts[name] += round(count)
             self.right[name] += round(hits)
             self.nats[name] = self.nats.get(name, 0.0) + nats
-        self.sequences += len(batch)
-        self.right_sequences += len(batch) - len(batch.scored.nonzero()[~right, 0].unique())
+        asked = int(batch.scored.any(1).sum())
+        self.sequences += asked
+        self.right_sequences += asked - len(batch.scored.nonzero()[~right, 0].unique())
 
     @property
     def accuracies(self) -> dict[str, float]:

@@ -34,6 +34,12 @@ class Run(Result):
     task: Task = field(metadata=HIDDEN)
     snapshots: dict[int, Transformer] = field(metadata=HIDDEN)
 
+    def uninterrupted(self) -> "Run":
+        """For work that trains many models: Ctrl-C ends all of it, not only this run."""
+        if self.status == "interrupted":
+            raise KeyboardInterrupt
+        return self
+
     def verdict(self) -> str:
         progress = f"step {self.steps_done:,} of {self.recipe.steps:,}"
         if self.status == "diverged":
@@ -41,8 +47,9 @@ class Run(Result):
         if self.status == "interrupted":
             return f"Interrupted at {progress}." + " Add --resume to go on." * bool(self.folder)
         reached = {"overall": self.metrics["accuracy"], **self.metrics["slices"]}
-        misses = [
-            f"{name} {percent(reached[name], 2)} < {goal:.1%}" for name, goal in self.missed.items()
+        misses = [  # never rounded up to the goal
+            f"{name} {percent(min(reached[name], goal - 1e-4), 2)} < {goal:.1%}"
+            for name, goal in self.missed.items()
         ]
         return (
             f"Trained {self.task.name} in {self.seconds:.1f} s. On {self.metrics['examples']:,} "
