@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -42,6 +44,17 @@ def test_generator_agrees_with_the_solver(task, seed):
 @every_variant
 def test_training_examples_are_right_too(task):
     assert_solved(task, task.batch(task.generate_training(50, generator(Stream.TRAINING, 0))))
+
+
+def test_addition_dwells_on_nines_and_zeros_in_training_only():
+    def shares(examples):
+        a, b = examples.tokens[:, 1:4], examples.tokens[:, 6:9]
+        return (a + b == 9).mean(), (a * b == 0).mean()
+
+    rng, task = generator(Stream.TRAINING, 0), partial(toy.get_task, "addition")
+    assert shares(task().generate(9000, rng)) == pytest.approx((0.1, 0.19), abs=0.01)
+    assert shares(task(nines=1).generate_training(9000, rng))[0] == 1
+    assert shares(task(nines=0, zeros=1).generate_training(9000, rng))[1] == 1
 
 
 @every_variant

@@ -14,7 +14,7 @@ from toy.tasks.batch import Batch
 from toy.training import device
 from toy.training.evaluate import Tally
 from toy.training.optimizers import Muon, Soap
-from toy.training.recipe import plan
+from toy.training.recipe import Recipe, plan
 from toy.training.trainer import Trainer, initial_model
 
 TINY = dict(steps=24, batch=8, d_model=16, d_head=4)
@@ -92,13 +92,35 @@ def test_adam_equals_torchs(kind):
     assert_close(trainer.model(tokens), model(tokens), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("optimizer", ["muon", "soap", "adamw"])
+def test_the_first_layers_rate_scales_its_step_alone(optimizer):
+    def changes(rate):
+        options = TINY | dict(optimizer=optimizer, output_scale=1, first_layer_rate=rate, warmup=0)
+        trainer = Trainer(*plan("motif", options))
+        before = {name: weight.clone() for name, weight in trainer.model.state_dict().items()}
+        trainer.step()
+        return {name: weight - before[name] for name, weight in trainer.model.state_dict().items()}
+
+    usual, tripled = changes(1), changes(3)
+    for name, change in usual.items():
+        assert change.any()
+        assert_close(tripled[name], change * (3 if name.startswith("blocks.0") else 1))
+
+
+@pytest.mark.parametrize("name", ["motif", "first-unique", "addition", "filter"])
+def test_the_shipped_recipe_is_the_one_that_made_the_model(name):
+    model, task = toy.load(name)
+    made = Recipe(**{**model.about["recipe"], "snapshots": 0, "mask_queries": (), "mask_keys": ()})
+    assert plan(name, dict(recipe="shipped")) == (task, made)
+
+
 def test_muon_and_soap_even_out_singular_values():
     U, _, V = torch.linalg.svd(
         torch.randn(2, 5, 7, generator=torch.Generator().manual_seed(0)), full_matrices=False
     )
     gradient = U @ torch.diag(torch.tensor([1, 0.7, 0.5, 0.3, 0.1])) @ V
     assert_close(Muon(gradient)(gradient, 1), U @ V, atol=0.3, rtol=0)
-    along = (U.mT @ Soap(gradient)(gradient, 1) @ V.mT).diagonal(dim1=1, dim2=2)
+    along = (U.mT @ Soap(gradient, 5)(gradient, 1) @ V.mT).diagonal(dim1=1, dim2=2)
     assert_close(along, torch.ones(2, 5), atol=0.01, rtol=0)
 
 

@@ -20,25 +20,34 @@ class Addition(Task):
     """Write the digits of a sum: 1234+4321=5555."""
 
     digits: int = 4
-    nines: float = 0.25  # in training only: the share of columns made to sum to 9
+    # In training only: the shares of columns that are made to sum to 9, and that are given a 0.
+    nines: float = 0.22
+    zeros: float = 0.25
 
     name = "addition"
     goals: ClassVar[Mapping[str, float]] = {"overall": 0.999}
-    # With a narrower stream or a shorter warm-up, many seeds never learn all the cascades.
+    # The first layer must pair up each column's digits before the second settles, so it leads.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "default": SOAP | dict(
-            heads=3, d_model=96, d_head=16, steps=7000, lr=0.008, embed_lr=0.02,
-            warmup=3000, cooldown=0.5, clip=0.01,
+            heads=3, d_model=48, d_head=16, steps=3500, warmup=1400, cooldown=0.5, refresh=10,
+            lr=0.006, first_layer_rate=3.5, weight_decay=0.07, embed_lr=0.06, clip=0.01,
+            embed_std=0.5, position_std=0.25, init_scale=0.12,
         ),
-        "shipped": dict(steps=9000, seed=1),
+        "shipped": dict(
+            d_model=96, steps=9000, warmup=3000, refresh=5, seed=1, nines=0.25, zeros=0,
+            lr=0.008, first_layer_rate=1, weight_decay=0.05, embed_lr=0.02,
+            embed_std=0.3, position_std=0.3, init_scale=1,
+        ),
         "published": PUBLISHED | dict(
-            d_model=48, d_head=24, steps=19_600, lr=2e-3, embed_lr=2e-3, final_lr=0.05, nines=0
+            d_model=48, d_head=24, steps=19_600, lr=2e-3, embed_lr=2e-3, final_lr=0.05,
+            nines=0, zeros=0,
         ),
     }  # fmt: skip
 
     def __post_init__(self) -> None:
         require_range("digits", self.digits, 1, 18)
         require_range("nines", self.nines, 0, 1)
+        require_range("zeros", self.zeros, 0, 1)
 
     @property
     def vocab(self) -> Sequence[str]:
@@ -57,9 +66,13 @@ class Addition(Task):
         return self.write_out(*self.draw_operands(n, rng))
 
     def generate_training(self, n: int, rng: Generator) -> Examples:
-        # A carry cascades only through a column that sums to 9, which uniform digits seldom do.
         a, b = self.draw_operands(n, rng)
-        nine = rng.random(a.shape) < self.nines
+        for_nine, for_zero = rng.random((2, *a.shape))
+        # Alone, a uniform digit says nothing about the sum's digit, so no head is drawn to it.
+        # Zeros give it a say.
+        a[for_zero < self.zeros / 2] = b[for_zero > 1 - self.zeros / 2] = 0
+        # A carry cascades only through a column that sums to 9, which uniform digits seldom do.
+        nine = for_nine < self.nines
         nine[:, 0] = False
         return self.write_out(a, np.where(nine, 9 - a, b))
 

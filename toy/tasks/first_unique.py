@@ -23,10 +23,15 @@ class FirstUnique(Task):
 
     name = "first-unique"
     goals: ClassVar[Mapping[str, float]] = {"overall": 0.998}
-    # Without the long warm-up, about half of the seeds stall near 90%.
+    # Where the first layer learns as fast as the second, some seeds stall near 90%.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "default": SOAP | dict(heads=3, d_model=48, d_head=16, steps=1200, warmup=400),
-        "shipped": dict(steps=2500, warmup=250),
+        "default": SOAP | dict(
+            heads=3, d_model=48, d_head=16, steps=1100, warmup=220, refresh=10,
+            lr=0.015, first_layer_rate=0.4, embed_lr=0.02, init_scale=0.12,
+        ),
+        "shipped": SOAP | dict(
+            steps=2500, warmup=250, refresh=5, first_layer_rate=1, embed_lr=0.01, init_scale=1
+        ),
         "published": PUBLISHED | dict(d_model=42, d_head=14, steps=9800),
     }  # fmt: skip
 

@@ -29,10 +29,13 @@ class Motif(Task):
     goals: ClassVar[Mapping[str, float]] = {"overall": 0.995}
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "default": dict(
-            heads=2, d_model=48, d_head=24, batch=48, steps=750,
-            lr=0.04, weight_decay=0.05, embed_lr=0.03, cooldown=0.9,
+            heads=2, d_model=48, d_head=24, batch=40, steps=680, cooldown=0.9,
+            lr=0.055, first_layer_rate=0.8, embed_lr=0.05, embed_std=0.2, init_scale=0.7,
         ),
-        "shipped": dict(batch=64, steps=2500, lr=0.03, weight_decay=0.02),
+        "shipped": dict(
+            batch=64, steps=2500, weight_decay=0.02,
+            lr=0.03, first_layer_rate=1, embed_lr=0.03, embed_std=0.3, init_scale=1,
+        ),
         "published": PUBLISHED | dict(
             d_model=64, d_head=32, batch=64, steps=4000, lr=3e-3, embed_lr=3e-3
         ),

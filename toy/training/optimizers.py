@@ -53,10 +53,9 @@ class Muon:
 class Soap(Adam):
     """Adam, run along the principal axes of recent gradients (Vyas et al., 2024)."""
 
-    REFRESH = 5  # steps between new axes
-
-    def __init__(self, like: Matrices) -> None:
+    def __init__(self, like: Matrices, refresh: int) -> None:
         super().__init__(like, (0.9, 0.99))
+        self.refresh = refresh
         for side, size in (("left", like.shape[-2]), ("right", like.shape[-1])):
             self.state[f"{side} gram"] = like.new_zeros(*like.shape[:-2], size, size)
             self.state[side] = self.state[f"{side} gram"] + torch.eye(size).to(like)
@@ -65,7 +64,7 @@ class Soap(Adam):
         state = self.state
         state["left gram"].lerp_(gradient @ gradient.mT, 0.01)
         state["right gram"].lerp_(gradient.mT @ gradient, 0.01)
-        if step % self.REFRESH == 0 or step < self.REFRESH:
+        if step % self.refresh == 0 or step < self.refresh:
             left, right = principal_axes(state["left gram"]), principal_axes(state["right gram"])
             turn_left, turn_right = left.mT @ state["left"], state["right"].mT @ right
             state["mean"] = turn_left @ state["mean"] @ turn_right
@@ -100,7 +99,7 @@ class Optimizer:
             )
             rule: Adam | Muon = Adam(like, (recipe.beta1, recipe.beta2))
             if kind in ("muon", "soap") and "W_" in names[0]:
-                rule = Muon(like) if kind == "muon" else Soap(like)
+                rule = Muon(like) if kind == "muon" else Soap(like, recipe.refresh)
             self.groups.append((names, rule, kind, rate, decay))
 
     @torch.no_grad()
@@ -116,10 +115,12 @@ class Optimizer:
             if kind == "adam":  # plain Adam adds the decay to the gradient
                 gradient, decay = gradient + decay * stack(names, weights), 0.0
             for name, weight, change in zip(names, weights, rule(gradient, step + 1), strict=True):
-                view = stream_first(name, weight)
+                view, size = stream_first(name, weight), share * rate
+                if name.startswith("blocks.0.W_"):
+                    size *= self.recipe.first_layer_rate
                 if decay:
-                    weight.mul_(1 - share * rate * decay)
-                view.sub_(change.view(view.shape), alpha=share * rate)
+                    weight.mul_(1 - size * decay)
+                view.sub_(change.view(view.shape), alpha=size)
 
     def state(self) -> dict[str, Tensor]:
         return {

@@ -36,14 +36,14 @@ class Recipe:
     batch: int = 64
     optimizer: Literal["muon", "soap", "adam", "adamw"] = "muon"  # for the attention matrices
     lr: float = 0.02
+    first_layer_rate: float = 1.0  # layer 0 learns at this times lr
     weight_decay: float = 0.05
-    embed_optimizer: Literal["soap", "adam", "adamw"] = (
-        "adamw"  # for the embeddings and unembedding
-    )
+    embed_optimizer: Literal["soap", "adam", "adamw"] = "adamw"  # for all other weights
     embed_lr: float = 0.01
     embed_weight_decay: float = 0.0
     beta1: float = 0.8  # of Adam
     beta2: float = 0.95
+    refresh: int = 5  # steps for which SOAP keeps its axes
     clip: float = 0.0  # the largest gradient norm; 0 is no limit
     warmup: int = 20  # steps
     cooldown: float = 0.6  # the share of the run over which the rate falls
@@ -60,6 +60,7 @@ class Recipe:
         require_range("seed", self.seed, 0, MAX_SEED)
         require_range("steps", self.steps, 1, 10_000_000)
         require_range("batch", self.batch, 1, 65_536)
+        require_range("refresh", self.refresh, 1, 10_000)
         require_range("snapshots", self.snapshots, 0, 200)
         for name in ("beta1", "beta2"):
             require_range(name, getattr(self, name), 0, 0.99999)
