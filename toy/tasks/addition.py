@@ -21,20 +21,20 @@ class Addition(Task):
 
     digits: int = 4
     # In training only: the shares of columns that are made to sum to 9, and that are given a 0.
-    nines: float = 0.22
-    zeros: float = 0.25
+    nines: float = 0.25
+    zeros: float = 0.3
 
     name = "addition"
     goals: ClassVar[Mapping[str, float]] = {"overall": 0.999}
     # The first layer must pair up each column's digits before the second settles, so it leads.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "default": SOAP | dict(
-            heads=3, d_model=48, d_head=16, steps=3500, warmup=1400, cooldown=0.5, refresh=10,
-            lr=0.006, first_layer_rate=3.5, weight_decay=0.07, embed_lr=0.06, clip=0.01,
-            embed_std=0.5, position_std=0.25, init_scale=0.12,
+            heads=3, d_model=48, d_head=16, batch=80, steps=3400, warmup=1200, cooldown=0.5,
+            lr=0.0065, first_layer_rate=2.7, weight_decay=0.04, embed_lr=0.04, clip=0.01,
+            refresh=10, embed_std=0.4, position_std=0.2, init_scale=0.12,
         ),
         "shipped": dict(
-            d_model=96, steps=9000, warmup=3000, refresh=5, seed=1, nines=0.25, zeros=0,
+            d_model=96, batch=64, steps=9000, warmup=3000, refresh=5, seed=1, zeros=0,
             lr=0.008, first_layer_rate=1, weight_decay=0.05, embed_lr=0.02,
             embed_std=0.3, position_std=0.3, init_scale=1,
         ),

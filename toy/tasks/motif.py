@@ -27,14 +27,17 @@ class Motif(Task):
 
     name = "motif"
     goals: ClassVar[Mapping[str, float]] = {"overall": 0.995}
+    # Where the first layer learns faster, some seeds stall at 97% with a blurred first head.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "default": dict(
-            heads=2, d_model=48, d_head=24, batch=40, steps=680, cooldown=0.9,
-            lr=0.055, first_layer_rate=0.8, embed_lr=0.05, embed_std=0.2, init_scale=0.7,
+            heads=2, d_model=48, d_head=24, batch=40, steps=700, warmup=60, cooldown=0.8,
+            lr=0.06, first_layer_rate=0.55, weight_decay=0.06, embed_lr=0.06,
+            embed_std=0.2, position_std=0.35, output_scale=0.5,
         ),
         "shipped": dict(
-            batch=64, steps=2500, weight_decay=0.02,
-            lr=0.03, first_layer_rate=1, embed_lr=0.03, embed_std=0.3, init_scale=1,
+            batch=64, steps=2500, warmup=20, cooldown=0.9,
+            lr=0.03, first_layer_rate=1, weight_decay=0.02, embed_lr=0.03,
+            embed_std=0.3, position_std=0.3, output_scale=0,
         ),
         "published": PUBLISHED | dict(
             d_model=64, d_head=32, batch=64, steps=4000, lr=3e-3, embed_lr=3e-3
