@@ -3,8 +3,8 @@
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -21,7 +21,7 @@ from toy.training.trainer import Trainer
 HERE = Path(__file__).parent
 # task: (the peer's steps to its accuracy, the ratio aimed at)
 RUNS = {"first-unique": (9800, 30), "addition": (9400, 15), "motif": (4000, 8)}
-STEP_TARGET, STEPS_TIMED = 3, 60
+STEP_TARGET, STEPS_TIMED, PROCESSES_TIMED = 3, 60, 3
 ANALYSIS_TARGETS = {"edges": 20, "subsets": 6, "positions": 6}
 EXAMPLES = 512
 
@@ -92,11 +92,11 @@ def training():
         rows.append(row(f"one step, {name} ({speed})", peer_step, step, STEP_TARGET, "ms"))
 
         with tempfile.TemporaryDirectory() as folder:
-            start = time.perf_counter()
-            command = [sys.executable, HERE.parent / "train.py", name, "--out", folder]
-            subprocess.run(command, check=True, capture_output=True)
-            seconds = time.perf_counter() - start
-            reached = toy.accuracy(*toy.load(folder), examples=20_000).accuracy
+            command = [sys.executable, HERE.parent / "train.py", name]
+            train = partial(subprocess.run, command, cwd=folder, check=True, capture_output=True)
+            seconds, _ = timed(train, PROCESSES_TIMED, warmups=0)
+            model, task = toy.load(Path(folder, "runs", f"{name}-1"))
+            reached = toy.accuracy(model, task, examples=20_000).accuracy
         met = reached >= plans[name, "default"][0].goals["overall"]
         work = f"train.py {name}, to {reached:.2%}" + " (BELOW ITS GOAL)" * (not met)
         rows.append(row(work, peer_step * peer_steps, seconds, target, "s"))

@@ -1,4 +1,4 @@
-"""Time and peak memory of each analysis as a command, small and large.
+"""Each analysis, small and large: a command's time and peak memory, and a Python call's time.
 
 python benchmarks/wide.py [COLUMN ...]
 """
@@ -15,21 +15,26 @@ ANALYSES = dict(
     edges=512, circuit=512, compress=300, report=256,
 )  # fmt: skip
 TRAINED = {
-    "context-128": ["--set", "length=128", "--set", "batch=16", "--steps", "300"],
-    "4x8": [
-        "--layers",
-        "4",
-        "--heads",
-        "8",
-        "--steps",
-        "300",
-        "--set",
-        "d_model=64",
-        "--set",
-        "d_head=16",
-    ],
+    "context-128": "--set length=128 --set batch=16 --steps 300",
+    "4x8": "--layers 4 --heads 8 --steps 300 --set d_model=64 --set d_head=16",
 }
 COLUMNS = ["motif", "first-unique", "addition", "filter", "examples-10x", *TRAINED]
+
+
+CALL = """
+import sys, time, toy
+from toy.catalog import ANALYSES, resolve
+(model, task), analysis = toy.load(sys.argv[1]), resolve(ANALYSES[sys.argv[2]].target)
+start = time.perf_counter()
+analysis(model, task, examples=int(sys.argv[3]))
+print(f"{time.perf_counter() - start:.2f} s")
+"""
+
+
+def call(*arguments):
+    # In a process of its own, since a child's peak memory starts at its parent's.
+    words = [sys.executable, "-c", CALL, *map(str, arguments)]
+    return subprocess.check_output(words, text=True).strip()
 
 
 def command(*arguments):
@@ -48,11 +53,12 @@ def column(name, folder):
     model = "motif" if name == "examples-10x" else name
     if name in TRAINED:
         model = f"{folder}/{name}"
-        command("train", "motif", *TRAINED[name], "--out", model)
-    for analysis in ANALYSES:
-        flags = ["--examples", 10 * ANALYSES[analysis]] * (name == "examples-10x")
+        command("train", "motif", *TRAINED[name].split(), "--out", model)
+    for analysis, usual in ANALYSES.items():
+        examples = usual * (10 if name == "examples-10x" else 1)
+        flags = ["--examples", examples] * (examples != usual)
         flags += ["--out", f"{folder}/page.html"] * (analysis == "report")
-        yield command("analyze", model, analysis, *flags)
+        yield f"{command('analyze', model, analysis, *flags)}; {call(model, analysis, examples)}"
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from toy.errors import ToyError, choose
 from toy.intervene.edits import BASELINES, ablate
 from toy.intervene.rerun import log_probabilities
 from toy.model.config import Config
+from toy.model.linear import logits_of_sums
 from toy.model.transformer import Transformer
 from toy.result import Bars, Block, Figure, Result, Table, percent
 from toy.tasks.batch import Batch
@@ -21,6 +22,7 @@ from toy.tasks.task import Task
 
 ALL_SUBSETS_UP_TO = 8  # heads, which make 256 sets
 PAIRS_UP_TO = 16
+SETS_AT_ONCE = 16
 ROWS_SHOWN = 25
 
 Baselines = list[Float[Tensor, "#batch head #pos d_head"]]  # one for each layer
@@ -145,13 +147,13 @@ def ablated_logits(
     for early, indices in groups.items():
         edits = [ablate(f"{layer}.{h}", z[layer][:, h]) for layer, h in map(config.locate, early)]
         trace = model.run(batch.tokens, *edits, at=batch.at, resume=base) if early else base
-        final = batch.pick(trace["final"])
-        gaps = batch.pick((z[last] - trace[f"{last}.z"]).transpose(1, 2))
-        changes = torch.einsum("shd,hdm->hsm", gaps, model.blocks[last].W_O).flatten(1)
-        for index in indices:
-            chosen = final.new_tensor([head in sets[index] for head in late])
-            resid = torch.addmv(final.flatten(), changes.T, chosen).view_as(final)
-            yield index, model.unembed(resid)
+        gaps = batch.pick((trace[f"{last}.z"] - z[last]).transpose(1, 2)).transpose(0, 1)
+        added = gaps @ model.blocks[last].W_O  # by each head that is kept
+        parts = torch.cat([batch.pick(trace["final"]) - added.sum(0, keepdim=True), added])
+        for start in range(0, len(indices), SETS_AT_ONCE):
+            some = indices[start : start + SETS_AT_ONCE]
+            kept = [[True, *(head not in sets[index] for head in late)] for index in some]
+            yield from zip(some, logits_of_sums(model, parts, parts.new_tensor(kept)), strict=True)
 
 
 def score(logits: Tensor, answers: Tensor) -> Tensor:

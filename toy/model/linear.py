@@ -29,6 +29,23 @@ def constant(norm: Norm, W: Float[Tensor, "*head d_model out"], b: Tensor | None
     return plus(torch.zeros_like(W[..., 0, :]) if norm.b is None else norm.b @ W, b)
 
 
+def logits_of_sums(
+    model: Transformer,
+    parts: Float[Tensor, "part row d_model"],
+    weights: Float[Tensor, "sum part"],
+) -> Float[Tensor, "sum row vocab"]:
+    """`model.unembed` of many weighted sums of `parts`, without forming the sums."""
+    norm, W_U = model.norm, model.W_U
+    each = fold(norm, W_U).T.contiguous() @ parts.mT
+    logits = (weights @ each.flatten(1)).unflatten(1, each.shape[1:])
+    if norm.active:  # a sum's variance is the sum of its parts' covariances
+        centred = parts - parts.mean(-1, keepdim=True)
+        products = torch.einsum("arm,brm->abr", centred, centred).flatten(0, 1)
+        variance = (weights[:, None] * weights[..., None]).flatten(1) @ products / len(W_U)
+        logits *= (variance.clamp(min=0) + EPSILON).rsqrt()[:, None]
+    return logits.add_(constant(norm, W_U, model.b_U)[:, None]).mT
+
+
 @dataclass(frozen=True)
 class Frozen:
     """With `patterns` None, every head attends only to the position that it writes to."""

@@ -152,7 +152,7 @@ class Transformer(nn.Module):
         return self.run(tokens).logits
 
     def unembed(self, resid: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch vocab"]:
-        return plus(self.norm(resid) @ self.W_U, self.b_U)
+        return F.linear(self.norm(resid), self.W_U.T.contiguous(), self.b_U)
 
     def mask(self, tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "#batch 1 query key"]:
         """Added to the attention scores: 0 where a query may look, and -inf elsewhere."""
