@@ -80,7 +80,7 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("task", metavar="TASK", help=TASK_HELP)
     for name in NUMBERS:
         parser.add_argument(f"--{name}", type=number, metavar="N")
-    parser.add_argument("--recipe", metavar="NAME", help="default, published or shipped")
+    parser.add_argument("--recipe", metavar="NAME", help="default, published, shipped or eager")
     add_set(parser, "an option of the task or the recipe; may be repeated")
     parser.add_argument(
         "--config", type=Path, metavar="FILE.toml", help="options, which flags override"

@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 
 from toy.errors import printable
@@ -20,4 +21,6 @@ def run(args: argparse.Namespace) -> int:
     if kept:
         print(f"Kept the {len(kept)} that were already there. Delete one to get a fresh copy.")
     print(printable(f"Open them with: jupyter lab {shlex.quote(str(folder))}"))
+    if not find_spec("jupyterlab"):
+        print("JupyterLab is not installed here. The kit's course extra adds it.")
     return 0

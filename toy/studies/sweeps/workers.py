@@ -133,9 +133,7 @@ def run_on_dask(
     try:
         import distributed
     except ImportError:
-        raise ToyError(
-            '--scheduler needs Dask. In the kit\'s folder, run pip install ".[dask]".'
-        ) from None
+        raise ToyError("--scheduler needs Dask. Install the kit with its [dask] extra.") from None
     try:
         client = distributed.Client(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
