@@ -11,6 +11,7 @@ from torch.testing import assert_close
 import toy
 from tests import reference
 from toy.analysis import expansion
+from toy.model.linear import logits_of_sums
 from toy.model.transformer import Transformer
 from toy.tasks.task import Stream
 
@@ -20,6 +21,15 @@ SMALL = [
     toy.get_task("filter", max_items=3, categories=3),
 ]
 small_tasks = pytest.mark.parametrize("task", SMALL, ids=lambda task: task.name)
+
+
+@pytest.mark.parametrize("layer_norm", [True, False])
+@pytest.mark.parametrize("sums", [1, 9])
+def test_logits_of_sums(random_model, sums, layer_norm):
+    model, rng = random_model(layer_norm=layer_norm), torch.Generator().manual_seed(0)
+    parts, weights = torch.randn(4, 6, 11, generator=rng), torch.randn(sums, 4, generator=rng)
+    formed = (weights[..., None, None] * parts).sum(1)
+    assert_close(logits_of_sums(model, parts, weights), model.unembed(formed))
 
 
 @small_tasks

@@ -34,7 +34,9 @@ def logits_of_sums(
     parts: Float[Tensor, "part row d_model"],
     weights: Float[Tensor, "sum part"],
 ) -> Float[Tensor, "sum row vocab"]:
-    """`model.unembed` of many weighted sums of `parts`, without forming the sums."""
+    """`model.unembed` of many weighted sums of `parts`. Only a few are worth forming."""
+    if len(weights) < len(parts):
+        return model.unembed(torch.tensordot(weights, parts, 1))
     norm, W_U = model.norm, model.W_U
     each = fold(norm, W_U).T.contiguous() @ parts.mT
     logits = (weights @ each.flatten(1)).unflatten(1, each.shape[1:])
