@@ -51,17 +51,12 @@ def choose_paths(frozen: Frozen, start: Tensor, size: Callable[[Tensor], Tensor]
 def expand(frozen: Frozen, start: Tensor, paths: Sequence[Path]) -> Iterator[tuple[str, Tensor]]:
     """Each path's logits, then those of all the others as "rest"."""
     streams: dict[Path, Tensor] = {(): start}
-
-    def stream(path: Path) -> Tensor:
-        if path in streams:
-            return streams[path]
-        if path[:-1] not in streams:
-            streams[path[:-1]] = stream(path[:-1])
-        return frozen.head(*path[-1], streams[path[:-1]])
-
     kept = torch.zeros_like(start)
     for path in paths:
-        own = stream(path)
+        for end in range(1, len(path)):  # paths share their beginnings
+            if path[:end] not in streams:
+                streams[path[:end]] = frozen.head(*path[end - 1], streams[path[: end - 1]])
+        own = streams[path] if path in streams else frozen.head(*path[-1], streams[path[:-1]])
         kept = kept + own
         yield path_name(path), frozen.logits(own)
     if len(paths) < count_paths(frozen):
