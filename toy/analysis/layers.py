@@ -83,9 +83,9 @@ def features(answers: OwnAnswers, names: list[str], fitting: OwnAnswers) -> Feat
 def least_squares(inputs: Features, outputs: Stream) -> Float[Tensor, "pos feature d_model"]:
     """A fit of its own for each position."""
     x, y = inputs.transpose(0, 1), outputs.transpose(0, 1)
-    gram = (x.mT @ x).double() + RIDGE * torch.eye(x.shape[-1])
-    weights: Tensor = torch.linalg.solve(gram, (x.mT @ y).double())
-    return weights.float()
+    gram = x.double().mT @ x.double() + RIDGE * torch.eye(x.shape[-1])
+    # Not linalg.solve, which fails on a batch of wide matrices once torch's threads have been set.
+    return torch.cholesky_solve((x.mT @ y).double(), torch.linalg.cholesky(gram)).float()
 
 
 def most_telling(answers: OwnAnswers, names: list[str], left: Stream) -> list[str]:
