@@ -25,9 +25,10 @@ class Cells:
         self.values, self.rows, self.columns = values, rows, columns
         weights = use.attended + 0.3 * use.seen
         self.weights = weights / max(weights.sum(), 1e-30) + 1e-12
+        by_row, by_column = self.weights.sum(1), self.weights.sum(0)
+        self.within_row = self.weights / by_row[:, None]
         self.used_rows, self.used_columns = (
-            np.flatnonzero(total > RARE * total.max())
-            for total in (self.weights.sum(1), self.weights.sum(0))
+            np.flatnonzero(total > RARE * total.max()) for total in (by_row, by_column)
         )
         self.possible = use.seen > 1e-3 * use.seen.max(1, keepdims=True)
         self.core_rows, self.core_columns = (
@@ -35,21 +36,16 @@ class Cells:
             for total in (use.attended.sum(1), use.attended.sum(0))
         )
         # The normal equations of `column_effect`. The ridge settles the constant that they leave.
-        by_column = self.weights.sum(0)
-        shared = self.weights.T @ (self.weights / self.weights.sum(1, keepdims=True))
+        shared = self.weights.T @ self.within_row
         self.solver = np.linalg.inv(np.diag(by_column * (1 + 1e-3) + 1e-7) - shared)
         self.centred = self.centre(values)
         self.variance = self.dot(self.centred, self.centred) + 1e-12
 
     def dot(self, a: np.ndarray, b: np.ndarray) -> float:
-        return float((self.weights * a * b).sum())
-
-    def mean(self, values: np.ndarray, axis: int) -> np.ndarray:
-        totals = (self.weights * values).sum(axis, keepdims=True)
-        return np.asarray(totals / self.weights.sum(axis, keepdims=True))
+        return float(np.vdot(self.weights * a, b))
 
     def centre(self, values: np.ndarray) -> np.ndarray:
-        return values - self.mean(values, 1)
+        return np.asarray(values - np.vecdot(self.within_row, values)[:, None])
 
     def column_effect(self, values: np.ndarray) -> np.ndarray:
         """The row that comes closest to every row of `values`, up to a constant each."""
@@ -64,8 +60,13 @@ class Cells:
 
     def means_by(self, group: np.ndarray, size: int, values: np.ndarray) -> np.ndarray:
         """The value for each group of cells that comes closest to `values`."""
-        found, total = np.zeros(size), np.bincount(group.ravel(), self.weights.ravel(), size)
+        wanted = np.bincount(group.ravel(), (self.weights * self.centre(values)).ravel(), size)
+        places = group + size * np.arange(len(group))[:, None]
+        weights = np.bincount(places.ravel(), self.weights.ravel(), size * len(group))
+        weights = weights.reshape(-1, size)  # [row, group]
+        found, by_row, by_group = np.zeros(size), weights.sum(1), weights.sum(0)
         for _ in range(8):
-            missed = self.weights * self.centre(values - found[group])
-            found = found + np.bincount(group.ravel(), missed.ravel(), size) / (total + 1e-9)
+            row_means = weights @ found / by_row
+            missed = wanted - by_group * found + row_means @ weights
+            found = found + missed / (by_group + 1e-9)
         return found

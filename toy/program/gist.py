@@ -103,7 +103,7 @@ class Gist:
     def examples(self, most: int = 2) -> list[tuple[Any, Any]]:
         """Rows that are often used and have a clear favourite, each with another favourite."""
         cells, rows = self.cells, np.arange(len(self.rows))
-        lead = cells.values[rows, self.favourites] - cells.mean(cells.values, 1)[:, 0]
+        lead = cells.centred[rows, self.favourites]
         telling = lead * np.sqrt(cells.weights.sum(1))
         found: dict[int, int] = {}
         for row in np.argsort(-telling, kind="stable").tolist():

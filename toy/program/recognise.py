@@ -147,10 +147,13 @@ def pointing_shapes(cells: Cells, values: np.ndarray, some_rows: np.ndarray) -> 
         yield Shape("lookup", pairs=pairs)
 
     liked = met > (met.max(1) - 0.55 * lead)[:, None]
+    both = liked.astype(float) @ liked.T
+    either = both.diagonal()[:, None] + both.diagonal() - both
+    alike = 2 * both > either
     teams: list[list[int]] = []
     for i in sorted(clear, key=lambda i: -lead[i]):
         for team in teams:
-            if 2 * (liked[i] & liked[team[0]]).sum() > (liked[i] | liked[team[0]]).sum():
+            if alike[i, team[0]]:
                 team.append(i)
                 break
         else:

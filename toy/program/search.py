@@ -10,13 +10,13 @@ import torch
 from toy.program.fitting import FEW_TERMS, SCALE_LENGTH, Fitting, breadth, reading
 from toy.program.interpreter import Numbers
 from toy.program.judgement import Agreement, attention_overlap, logits_of
-from toy.program.language import Program, Term
+from toy.program.language import Program
 from toy.program.merge import merged, pooled, rebalanced, teams
 from toy.program.prune import PRICES, gated_model, prune
 from toy.program.simplify import simplify
 from toy.program.tabulate import tabulate
 from toy.program.tune import rounded, tune
-from toy.program.usage import relevance, use_of
+from toy.program.usage import Usage
 from toy.program.variables import LOGITS, POS, depth, route
 
 PASSES, TRIMS = 5, 3
@@ -178,16 +178,15 @@ class Search:
         need = self.need(program)
         self.note_shorter(program, need)
         order = sorted(range(len(need)), key=lambda i: (depth(program.terms[i].head), -need[i]))
-        sample, asked = self.fitting.sample, {}
-        run, matters = relevance(program, sample)
+        use, asked = Usage(program, self.fitting.sample), {}
         for line in program.lines:
-            weight = matters[line].mean(0)
+            weight = use.matters[line].mean(0)
             asked[line] = (weight > 0.35 * weight.max()).nonzero()[:, 0].tolist()
         scored = self.fitting.pool.at.expand(len(self.fitting.pool), -1)[self.fitting.pool.scored]
         asked[LOGITS] = scored.unique().tolist()
         terms = [program.terms[i] for i in order]
-        by_position = [Term(line, POS, POS, "same") for line in program.lines]
-        usage = {t.place: use_of(program, t, sample, run, matters) for t in [*terms, *by_position]}
+        places = [term.place for term in terms] + [(line, POS, POS) for line in program.lines]
+        usage = {place: use.of(place) for place in places}
         rough = self.rough_lines(program, even=0.8)
         return program.replace(terms=terms, asked=asked, usage=usage, rough=rough)
 

@@ -32,7 +32,7 @@ from toy.program.merge import joined, sums_to_one
 from toy.program.recognise import Candidate, candidates
 from toy.program.trials import SwapTrials
 from toy.program.tune import weighted
-from toy.program.usage import relevance, use_of
+from toy.program.usage import Usage
 from toy.program.variables import POS
 
 RUNGS = 5
@@ -98,11 +98,8 @@ def simplify(program: Program, fitting: Fitting, price: float, steps: int) -> Pr
     if not program.terms:
         return program
     ruler, grouped = Ruler.of(program), units(program)
-    run, matters = relevance(program, fitting.sample)
-    ladders = [
-        ladder(program, unit, use_of(program, unit[0], fitting.sample, run, matters))
-        for unit in grouped
-    ]
+    usage = Usage(program, fitting.sample)
+    ladders = [ladder(program, unit, usage.of(unit[0].place)) for unit in grouped]
     outline = program.replace(terms=[unit[0] for unit in grouped])  # its tables are given below
     layers, start = list(program.scales), Numbers.of(program)
     additions, lengths = [], torch.zeros(len(ladders) + len(layers) + 1, RUNGS)

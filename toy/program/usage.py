@@ -8,8 +8,8 @@ from torch import Tensor
 
 from toy.model.operations import take
 from toy.program.cells import Use
-from toy.program.interpreter import Numbers, ProgramRun, attention_mask, execute
-from toy.program.language import Program, Term
+from toy.program.interpreter import Numbers, ProgramRun, Values, attention_mask, execute
+from toy.program.language import Place, Program
 from toy.program.trials import SwapTrials
 from toy.program.variables import LOGITS
 
@@ -39,26 +39,31 @@ def relevance(program: Program, trials: SwapTrials) -> tuple[ProgramRun, Matters
     return run, effect
 
 
-def use_of(
-    program: Program, term: Term, trials: SwapTrials, run: ProgramRun, matters: Matters
-) -> Use:
-    """`run` and `matters` are what `relevance` gives for `trials`."""
-    rows, positions = (matters[term.head] > 0).nonzero(as_tuple=True)  # often only the last
+class Usage:
+    """How much each cell of a program's tables is used on `trials`."""
 
-    def values(variable: str) -> Float[Tensor, "batch pos value"]:
-        return run.variables[variable].detach().expand(*trials.tokens.shape, -1)
+    def __init__(self, program: Program, trials: SwapTrials) -> None:
+        self.run, self.matters = relevance(program, trials)
+        self.tokens = trials.tokens
+        self.even = attention_mask(program, trials.tokens).softmax(-1)
 
-    def at_queries(tensor: Tensor) -> Float[Tensor, "query value"]:
-        return tensor.detach().expand(*trials.tokens.shape, -1)[rows, positions]
+    @torch.no_grad()
+    def of(self, place: Place) -> Use:
+        head, query, key = place
+        asked = (self.matters[head] > 0).nonzero(as_tuple=True)  # often only the last position
 
-    queries = matters[term.head][rows, positions, None]
-    if term.query is not None:
-        queries = queries * at_queries(values(term.query))
-    if term.key is None:
-        attended = at_queries(run.logits).softmax(-1)
-        seen = torch.full_like(attended, 1 / attended.shape[-1])
-    else:
-        even = attention_mask(program, trials.tokens).softmax(-1)
-        attended = at_queries(run.attention[term.head].detach() @ values(term.key))
-        seen = at_queries(even @ values(term.key))
-    return Use(*((queries.T @ keys).double().numpy() for keys in (attended, seen)))
+        def at_queries(values: Values) -> Float[Tensor, "query value"]:
+            return values.expand(*self.tokens.shape, -1)[asked]
+
+        queries = self.matters[head][asked][:, None]
+        if query is not None:
+            queries = queries * at_queries(self.run.variables[query])
+        if key is None:
+            attended = at_queries(self.run.logits).softmax(-1)
+            seen = torch.full_like(attended, 1 / attended.shape[-1])
+        else:
+            attended, seen = (
+                at_queries(pattern @ self.run.variables[key])
+                for pattern in (self.run.attention[head], self.even)
+            )
+        return Use(*((queries.T @ keys).double().numpy() for keys in (attended, seen)))
