@@ -16,7 +16,9 @@ def gated_and_trials(model, task, rank=None):
     trials = Sampler(model, task, None, 0).trials(24, 12, Split.FITTING)
     sample, trace = trials.clean, model.run(trials.clean.tokens)
     stand_ins = [
-        None if rank is None else stand_in(trace[f"{i}.resid"], sample.present, task.n_ctx, rank)
+        None
+        if rank is None
+        else stand_in(trace[f"{i}.resid"], sample.present, task.n_ctx, rank, 60)
         for i in range(model.config.n_layers)
     ]
     return Gated(model, sample, stand_ins), trials

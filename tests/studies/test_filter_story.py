@@ -41,7 +41,7 @@ def test_the_question_can_be_chosen(cli):
 
 
 def test_the_story_follows_the_typed_prompt(monkeypatch):
-    monkeypatch.setattr("toy.studies.findings.sections_for", lambda _: [filter_story.tell])
+    monkeypatch.setattr("toy.studies.findings.explain", filter_story.tell)
     model, task = toy.load("filter")
     told = toy.findings(model, task, input="? label tool: dog (b) saw (a) hat (c)", examples=64)
     numbers = told.to_dict()

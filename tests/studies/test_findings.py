@@ -168,7 +168,7 @@ def test_no_route_leads_unless_the_intervals_separate():
 
 
 def test_one_output_has_one_accuracy(monkeypatch):
-    monkeypatch.setattr("toy.studies.findings.sections_for", lambda _: [depth_control])
+    monkeypatch.setattr("toy.studies.findings.explain", depth_control)
     one, two = (
         toy.findings(*toy.load(n), examples=40).to_dict() for n in ("motif-1layer", "motif")
     )

@@ -1,6 +1,7 @@
 """From a model to a short program, judged on examples that the search never saw."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import torch
 
@@ -11,7 +12,7 @@ from toy.model.state import copied
 from toy.model.transformer import Transformer
 from toy.program.exact import rewrite, total_cells, total_terms
 from toy.program.fitting import Fitting
-from toy.program.judgement import MAX_EXAMPLES, judge
+from toy.program.judgement import MAX_EXAMPLES, Exam
 from toy.program.language import Program
 from toy.program.result import Decompiled
 from toy.program.search import STAGES, Search
@@ -29,9 +30,10 @@ MAX_VOCAB = 512
 MAX_LENGTH = 128
 MOST_WRITTEN = 1_000_000  # numbers, in a whole model that is given as its own program
 SHORT = 100  # terms: no longer program is called short
-FEW = 2000  # numbers: nor is one with more than this and than the model has weights
 GOOD = 0.9  # no program that gives fewer of the model's answers is offered unasked
 QUICK = 0.4  # of the usual steps and examples
+EXAMPLES = 2000  # on which a program is judged
+THREADS = 1  # steps this small gain little from more, and the program would depend on their number
 
 
 @analysis
@@ -42,7 +44,7 @@ def decompile(
     match: float | None = None,
     slice: str | None = None,
     input: str | None = None,
-    examples: int = 2000,
+    examples: int = EXAMPLES,
     seed: int = 0,
     quick: bool = False,
 ) -> Decompiled:
@@ -58,41 +60,62 @@ def decompile(
     if match is not None:
         require_range("match", match, 0, 1)
     require_range("seed", seed, 0, MAX_SEED)
-    if model.W_E.dtype != torch.float32:
-        model = copied(model, torch.float32)
     require_range("examples", examples, 2, MAX_EXAMPLES)
     typed = None if input is None else TypedExample.of(model, task, input)
+    decompiler = Decompiler(Sampler(model, task, slice, seed), match, examples, quick, typed)
+    with bar("Finding the program", STAGES + 1) as progress:
+        return decompiler.run(progress.update)
 
-    sampler = Sampler(model, task, slice, seed)
-    result = Decompiled(total_terms(model.config), model.config.n_parameters, slice)
-    if reason := untrained(sampler.trials(256, 0, Split.FITTING)):
-        return result.without_program(reason)
 
-    # Steps this small gain little from more threads, and the program would depend on their number.
-    with cpu_settings(threads=1), bar("Finding the program", STAGES + 1) as progress:
-        search = Search(Fitting(sampler, match, QUICK if quick else 1), progress.update)
-        examples = max(2, examples // 4) if quick else examples
-        for program in longer_and_longer(search):
-            judged = judge(program, model, task, slice=slice, examples=examples, seed=seed)
-            search.curve[len(program.terms)] = judged.match
-            if judged.match >= (GOOD if match is None else match):
-                break
+class Decompiler:
+    """Draws all its examples at the start. `run` never calls the task, so any thread may do it."""
 
-    curve = sorted(({result.total_terms: 1.0} | search.curve).items())
-    result.curve = [{"terms": terms, "match": share} for terms, share in curve]
-    if match is not None and judged.match < match:
-        return result.without_program(
-            f"The search found no program that gives {percent(match)} of the model's answers, and "
-            "the whole model is too large to write out. Lower --match."
-        )
-    too_long = len(program.terms) > SHORT or program.numbers > max(result.weights, FEW)
-    if match is None and (judged.match < GOOD or too_long):
-        return result.without_program(
-            f"The search found no short program: none of at most {SHORT} terms, with fewer numbers "
-            f"than the model, that gives {percent(GOOD, 0)} of its answers. "
-            "--match asks for a longer or a looser one."
-        )
-    return result.with_program(program, judged, typed)
+    def __init__(
+        self,
+        sampler: Sampler,
+        match: float | None = None,
+        examples: int = EXAMPLES,
+        quick: bool = False,
+        typed: TypedExample | None = None,
+    ) -> None:
+        if sampler.model.W_E.dtype != torch.float32:
+            sampler = replace(sampler, model=copied(sampler.model, torch.float32))
+        config, self.match, self.typed = sampler.model.config, match, typed
+        self.result = Decompiled(total_terms(config), config.n_parameters, sampler.slice)
+        self.untrained = untrained(sampler.trials(256, 0, Split.FITTING))
+        if not self.untrained:
+            with cpu_settings(THREADS):
+                self.fitting = Fitting(sampler, match, QUICK if quick else 1)
+                self.exam = Exam(sampler, max(2, examples // 4) if quick else examples)
+
+    def run(self, advance: Callable[[int], object]) -> Decompiled:
+        """`advance` is told of each stage that is done."""
+        result, match = self.result, self.match
+        if self.untrained:
+            return result.without_program(self.untrained)
+        with torch.no_grad(), cpu_settings(THREADS):
+            search = Search(self.fitting, advance)
+            for program in longer_and_longer(search):
+                judged = self.exam.judge(program)
+                search.curve[len(program.terms)] = judged.match
+                if judged.match >= (GOOD if match is None else match):
+                    break
+
+        curve = sorted(({result.total_terms: 1.0} | search.curve).items())
+        result.curve = [{"terms": terms, "match": share} for terms, share in curve]
+        if match is not None and judged.match < match:
+            return result.without_program(
+                f"The search found no program that gives {percent(match)} of the model's answers, "
+                "and the whole model is too large to write out. Lower --match."
+            )
+        too_long = len(program.terms) > SHORT or program.numbers > self.fitting.most_numbers
+        if match is None and (judged.match < GOOD or too_long):
+            return result.without_program(
+                f"The search found no short program: none of at most {SHORT} terms, with fewer "
+                f"numbers than the model, that gives {percent(GOOD, 0)} of its answers. "
+                "--match asks for a longer or a looser one."
+            )
+        return result.with_program(program, judged, self.typed)
 
 
 def longer_and_longer(search: Search) -> Iterator[Program]:

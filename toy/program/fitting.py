@@ -17,6 +17,7 @@ from toy.tasks.examples import Split
 TERM_PRICE, NUMBER_PRICE = 0.03, 0.017
 EACH_TERM = 0.0015  # and each term costs this, so that long programs stay under pressure
 FEW_TERMS, FEW_NUMBERS = 5, 150  # below these, fewer are hardly easier to read
+SMALL = 2000  # numbers: a program may have this many, however few weights the model has
 LONG = 40  # terms: each beyond these costs five times as much
 SCALE_LENGTH = 1.5  # a scale is as much to read as this many terms
 FAIR_MATCH, FAIR_SWAP = 0.972, 0.76  # falling below these, on any head for swaps, costs extra
@@ -50,8 +51,8 @@ class Fitting:
         # A step takes fewer examples if they are long, and more if there are many terms to weigh.
         work = 200 * total_terms(sampler.model.config) ** 0.5 / (positions * (3 + answers**0.5))
         self.pairs_a_step = max(4, min(32, round(work)))
-        pairs = round(min(4096, 96 * self.pairs_a_step) * min(1, effort * 1.5))
-        checks = round(min(768, 1800 / answers**0.7) * min(1, effort * 1.5))
+        pairs = round(min(4096, 96 * self.pairs_a_step) * effort)
+        checks = round(min(768, 1800 / answers**0.7) * effort)
         heads = len(sampler.model.config.heads)
         each = max(16, round(checks / (1 + answers**0.5)))
         # The plain pairs come first. The checks are the last of those, and the first swapped ones.
@@ -71,6 +72,11 @@ class Fitting:
     @property
     def thorough(self) -> bool:
         return self.effort >= 1
+
+    @property
+    def most_numbers(self) -> int:
+        """A program with more is no shorter than the model."""
+        return max(self.model.config.n_parameters, SMALL)
 
     def steps(self, usual: int) -> int:
         return max(10, round(usual * self.effort))

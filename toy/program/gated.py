@@ -155,7 +155,7 @@ class Gated:
 
     def logits(self, gates: Gates, trials: SwapTrials) -> Float[Tensor, "batch query vocab"]:
         vectors: dict[str, Tensor] = {}
-        at = None if trials.at.shape[1] == trials.tokens.shape[1] else trials.at
+        at = trials.queries
         for index, plan in enumerate(self.plans):
             if plan.heads:
                 narrow = at if plan is self.plans[-1] else None

@@ -199,8 +199,12 @@ def swapped_share(program: Program, numbers: Numbers, variable: str, swaps: Swap
 def exchange(values: Values, share: Tensor | None) -> Values:
     if share is None or len(values) == 1:
         return values
-    partners = values.unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
-    return torch.lerp(values, partners, share.to(values.dtype))
+    return torch.lerp(values, partners(values), share.to(values.dtype))
+
+
+def partners(values: Values) -> Values:
+    """Rows 1, 0, 3, 2, …"""
+    return values.unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
 
 
 def attention_mask(program: Program, tokens: Int[Tensor, "batch pos"]) -> Tensor:

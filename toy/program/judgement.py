@@ -52,7 +52,11 @@ class Agreement:
 
 def logits_of(program: Program, numbers: Numbers | None = None) -> Logits:
     found = numbers or Numbers.of(program)
-    return lambda trials: execute(program, found, trials.tokens, trials.swaps, trials.at).logits
+
+    def logits(trials: SwapTrials) -> Tensor:
+        return execute(program, found, trials.tokens, trials.swaps, trials.queries).logits
+
+    return logits
 
 
 @dataclass(repr=False)
@@ -97,7 +101,6 @@ def judge(
 def _judge(
     model: Transformer, task: Task, program: Program, slice: str | None, examples: int, seed: int
 ) -> Judgement:
-    require_range("examples", examples, 2, MAX_EXAMPLES)
     require_task_object(task)
     config = model.config
     if (tuple(program.vocab), tuple(program.output_vocab)) != (config.vocab, config.output_vocab):
@@ -105,13 +108,23 @@ def _judge(
     for head in {head for line in program.lines for head in program.heads_of(line)}:
         if head not in config.heads:
             raise unknown("head", head, config.heads)
-    sampler, plain = Sampler(model, task, slice, seed), examples // 2
-    many_answers = task.sample(16).scored.sum() > 160  # then fewer pairs say as much
-    each = max(1, examples // (8 if many_answers else 4))
-    trials = sampler.trials(plain, each * len(config.heads), Split.EVALUATION, both=False)
-    score = Agreement.of(logits_of(program), trials)
-    overlap = attention_overlap(program, model, trials[: min(2 * plain, 128)])
-    return Judgement(score.match, score.swapped, overlap, 2 * plain)
+    return Exam(Sampler(model, task, slice, seed), examples).judge(program)
+
+
+class Exam:
+    """Examples that no search has seen, with the model's answers to them."""
+
+    def __init__(self, sampler: Sampler, examples: int) -> None:
+        require_range("examples", examples, 2, MAX_EXAMPLES)
+        self.model, self.examples = sampler.model, examples // 2 * 2
+        many_answers = sampler.task.sample(16).scored.sum() > 160  # then fewer pairs say as much
+        swapped = max(1, examples // (8 if many_answers else 4)) * len(self.model.config.heads)
+        self.trials = sampler.trials(examples // 2, swapped, Split.EVALUATION, both=False)
+
+    def judge(self, program: Program) -> Judgement:
+        score = Agreement.of(logits_of(program), self.trials)
+        overlap = attention_overlap(program, self.model, self.trials[: min(self.examples, 128)])
+        return Judgement(score.match, score.swapped, overlap, self.examples)
 
 
 def attention_overlap(program: Program, model: Transformer, trials: SwapTrials) -> dict[str, float]:
@@ -119,7 +132,7 @@ def attention_overlap(program: Program, model: Transformer, trials: SwapTrials) 
     run, matters = relevance(program, trials)
     trace, overlap = model.run(trials.tokens), {}
     for head, pattern in run.attention.items():
-        shared = torch.minimum(pattern.detach(), trace[f"{head}.pattern"]).sum(-1)
+        shared = torch.minimum(pattern, trace[f"{head}.pattern"]).sum(-1)
         weights = matters[program.line_of(head)] + 1e-6 * trials.present
         overlap[head] = min(1.0, float((shared * weights).sum() / weights.sum()))
     return overlap

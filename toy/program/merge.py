@@ -57,7 +57,7 @@ def teams(program: Program, trials: SwapTrials) -> Iterator[list[str]]:
         if len(lines) > 2 and torch.cosine_similarity(places[:, None], places, -1).min() > 0.85:
             yield lines
         for a, b in combinations(lines, 2):
-            shared = torch.minimum(run.attention[a], run.attention[b]).detach().sum(-1)
+            shared = torch.minimum(run.attention[a], run.attention[b]).sum(-1)
             weights = matters[a] + matters[b] + 1e-9
             overlaps[a, b] = float((shared * weights).sum() / weights.sum())
     for pair in sorted(overlaps, key=lambda pair: -overlaps[pair]):

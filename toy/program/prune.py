@@ -11,6 +11,7 @@ from toy.program.judgement import Agreement
 from toy.program.scales import stand_in
 
 PRICES = (0.002, 0.004, 0.007, 0.012, 0.02, 0.035, 0.07)  # of an open gate, in nats
+QUICK_PRICES = (0.003, 0.007, 0.015, 0.035, 0.07)
 CLOSED = 0.06
 WIDE = 1500  # while more terms than this are open, fewer examples are taken at once
 RANKS = (None, 0, 4, 10)  # of the stand-ins for LayerNorm's scale: None is a constant
@@ -18,7 +19,7 @@ RANKS = (None, 0, 4, 10)  # of the stand-ins for LayerNorm's scale: None is a co
 
 def gated_model(fitting: Fitting) -> Gated:
     """With the simplest stand-in for LayerNorm's scale that keeps the model's answers."""
-    model = fitting.model
+    model, n_ctx = fitting.model, fitting.model.config.n_ctx
     share = min(1, WIDE / total_terms(model.config))
     sample = fitting.sample[: max(48, 2 * round(share * len(fitting.sample) / 2))]
     trace, trials = model.run(sample.tokens), fitting.batch(10 * share)
@@ -26,7 +27,7 @@ def gated_model(fitting: Fitting) -> Gated:
         stand_ins = [
             None
             if rank is None or not block.norm.active
-            else stand_in(trace[f"{layer}.resid"], sample.present, model.config.n_ctx, rank)
+            else stand_in(trace[f"{layer}.resid"], sample.present, n_ctx, rank, fitting.steps(150))
             for layer, block in enumerate(model.blocks)
         ]
         gated = Gated(model, sample, stand_ins)
@@ -46,7 +47,7 @@ def gated_model(fitting: Fitting) -> Gated:
 def prune(gated: Gated, fitting: Fitting) -> Iterator[Gates]:
     descent = Descent(gated.open_gates())
     gated.narrow(descent.result())
-    for price in PRICES:
+    for price in PRICES if fitting.thorough else QUICK_PRICES:
         for step, rate in enumerate(falling(0.07, fitting.steps(70)), 1):
             trials = fitting.batch(min(1, WIDE / max(int(descent.moving.sum()), 1)))
             loss = fitting.loss(partial(gated.logits, descent.values()), trials)

@@ -240,7 +240,7 @@ def part_shapes(
     values, weights = values[part], cells.weights[part]
     row_weight, column_weight = np.sqrt(weights.sum(1))[:, None], np.sqrt(weights.sum(0))[:, None]
     U, S, Vh = np.linalg.svd(row_weight * values * column_weight.T, full_matrices=False)
-    for rank in (1, 2, 3, 4, 6, 8, 12):
+    for rank in (1, 2, 3, 4, 6, 8, 12, 16, 24):
         if rank * (len(rows) + len(columns)) < 0.8 * values.size:
             left, right = U[:, :rank] * S[:rank] / row_weight, Vh[:rank].T / column_weight
             yield Shape(

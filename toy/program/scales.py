@@ -34,6 +34,7 @@ def stand_in(
     present: Bool[Tensor, "batch pos"],
     n_ctx: int,
     rank: int,
+    steps: int,
 ) -> StandIn:
     """The `rank` directions of the stream that best give its scale."""
     weights = present.float()
@@ -52,7 +53,7 @@ def stand_in(
     white = centred @ whiten
     sides = torch.linalg.inv(whiten) @ directions[:, -rank:] / rows.shape[1] ** 0.5
     descent = Descent([sides, 0.7 * usual])
-    for rate in falling(0.02, 150):
+    for rate in falling(3 / steps, steps):
         sides, by_position = descent.values()
         error = (StandIn(by_position, sides).on(white) / true).log().square()
         descent.step((error[..., 0] * weights).mean(), rate)

@@ -21,6 +21,7 @@ from toy.program.variables import LOGITS, POS, depth, route
 
 PASSES, TRIMS = 5, 3
 MANY = 30  # terms: beyond this, each is weighed on fewer examples
+TOO_LONG = 80  # terms: beyond this, a quick search merges no heads and takes half the examples
 STAGES = len(PRICES) + PASSES + 2
 HOPELESS = 0.4  # nats: a change that adds more loss than this is not worth tuning
 ROUGH, ROUGH_PRICE = 0.45, 0.015  # a line that shares less of its heads' attention costs more
@@ -46,12 +47,16 @@ class Search:
     def run(self) -> tuple[Program, Program]:
         """The best program, and the longer one that it was made from."""
         longer = self.pruned()
-        best = self.with_heads_merged(self.judged(longer))
+        best = self.judged(longer)
+        if self.fitting.thorough or len(longer.terms) <= TOO_LONG:
+            best = self.with_heads_merged(best)
+        else:
+            self.fitting.pairs_a_step = max(4, self.fitting.pairs_a_step // 2)
         self.advance(1)
         self.merging = False
         best = self.trimmed(self.simplified(self.judged(best.program, best.score)))
-        times = 2 if self.fitting.thorough else 1
-        program = tune(best.program, self.fitting, self.fitting.steps(150), 0.03, times)
+        steps, rate, times = (150, 0.03, 2) if self.fitting.thorough else (35, 0.04, 1)
+        program = tune(best.program, self.fitting, steps, rate, times)
         self.advance(1)
         return self.annotated(rounded(program)), longer
 
@@ -129,14 +134,15 @@ class Search:
     def simplified(self, best: Found) -> Found:
         """Raises the price of length while that pays, and lowers it when it does not."""
         fitting, thorough = self.fitting, self.fitting.thorough
-        price, terms_tried = fitting.thrift * (0.004 if thorough else 0.007), 0.0
+        # A quick search starts higher, but less so on a long program, which gets only one pass.
+        quick_price = 0.007 if len(best.program.terms) <= MANY else 0.005
+        price, terms_tried = fitting.thrift * (0.004 if thorough else quick_price), 0.0
         for done in range(PASSES):
             self.advance(1)
             before = best.program
             terms_tried += len(before.terms) * breadth(before.vocab) ** 0.5
-            if done and (
-                terms_tried > MOST_TRIED * fitting.effort**2 or done >= PASSES * fitting.effort
-            ):
+            enough = terms_tried > MOST_TRIED * fitting.effort**2 or done >= PASSES * fitting.effort
+            if done and enough and before.numbers <= fitting.most_numbers:
                 continue
             shorter = simplify(before, fitting, price, fitting.steps(70))
             if (len(shorter.terms), shorter.numbers) == (len(before.terms), before.numbers):

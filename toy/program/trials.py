@@ -8,12 +8,13 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from toy.errors import ToyError, choose
-from toy.intervene.edits import patch
+from toy.intervene.edits import edit
 from toy.measures import kl
+from toy.model.activations import Activations
 from toy.model.linear import scale
 from toy.model.operations import take
 from toy.model.transformer import Transformer
-from toy.program.interpreter import Swaps
+from toy.program.interpreter import Queries, Swaps, partners
 from toy.tasks.batch import Batch, covering
 from toy.tasks.examples import Split
 from toy.tasks.task import Task
@@ -54,6 +55,11 @@ class SwapTrials:
     @property
     def clean(self) -> SwapTrials:
         return self[self.swapped == NO_SWAP]
+
+    @property
+    def queries(self) -> Queries:
+        """`at`, or None if that is every position."""
+        return None if self.at.shape[1] == self.tokens.shape[1] else self.at
 
     @property
     def swaps(self) -> Swaps:
@@ -147,9 +153,9 @@ class Sampler:
             for rows in (swapped == index).nonzero()[:, 0].split(size):
                 edits = []
                 if index != NO_SWAP:
-                    edits = [patch(f"{model.config.heads[index]}.z", model.run(tokens[rows ^ 1]))]
-                trace = model.run(tokens[rows], *edits)
+                    edits = [edit(f"{model.config.heads[index]}.z", partners)]
+                run = Activations(model, tokens[rows], edits, at if len(at) == 1 else at[rows])
+                final = model.through_layers(model.embed(run.tokens), run)
                 # The last LayerNorm's scale only sets how sure the model is, so it is undone.
-                logits = trace.logits * scale(model.norm, trace["final"])
-                result[rows] = take(logits, at if len(at) == 1 else at[rows])
+                result[rows] = model.unembed(final) * scale(model.norm, final)
         return result

@@ -6,7 +6,6 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from toy.model.operations import take
 from toy.program.cells import Use
 from toy.program.interpreter import Numbers, ProgramRun, Values, attention_mask, execute
 from toy.program.language import Place, Program
@@ -18,25 +17,42 @@ type Matters = dict[str, Float[Tensor, "batch pos"]]  # by line
 
 @torch.enable_grad()
 def relevance(program: Program, trials: SwapTrials) -> tuple[ProgramRun, Matters]:
-    """A run, and for each line how much the answers depend on its output at each position."""
+    """A run, and for each line how much the answers depend on its output at each position.
+
+    Where no answer is due, the run holds zeros for the last layer and the logits.
+    """
     numbers = Numbers.of(program)
     for tensor in (numbers.bias, *numbers.tables):
         tensor.requires_grad_()
-    run = execute(program, numbers, trials.tokens, {})
-    answer_logit = trials.answer_logit(take(run.logits, trials.at))
+    run = execute(program, numbers, trials.tokens, {}, trials.queries)
     made = [name for name in program.variables if run.variables[name].requires_grad]
     outputs = [*(run.variables[name] for name in made), run.logits]
-    gradients = torch.autograd.grad(answer_logit, outputs, allow_unused=True)
+    gradients = torch.autograd.grad(trials.answer_logit(run.logits), outputs, allow_unused=True)
 
     effect: dict[str, Tensor] = defaultdict(lambda: torch.zeros(trials.tokens.shape))
     for line, gradient in zip([*map(program.line_of, made), LOGITS], gradients, strict=True):
         if gradient is not None:
             centred = gradient - gradient.mean(-1, keepdim=True)
-            effect[line] += centred.square().mean(-1).sqrt() * trials.present
+            size = centred.square().mean(-1, keepdim=True).sqrt()
+            effect[line] += widened(size, trials)[..., 0] * trials.present
     # A few positions have far the largest gradients. The root keeps them from deciding alone.
     for line, size in effect.items():
         effect[line] = (size / size.mean().clamp(min=1e-20)).sqrt()
-    return run, effect
+    attention, variables = (
+        {name: widened(values, trials) for name, values in by_name.items()}
+        for by_name in (run.attention, run.variables)
+    )
+    return ProgramRun(widened(run.logits, trials), attention, variables, {}), effect
+
+
+def widened(values: Values, trials: SwapTrials) -> Values:
+    """What was computed only at the positions `trials.at`, put back among all positions."""
+    rows, length = trials.tokens.shape
+    if values.shape[1] == length:
+        return values.detach()
+    result = values.new_zeros(rows, length, values.shape[2])
+    result[torch.arange(rows)[:, None], trials.at] = values.detach()
+    return result
 
 
 class Usage:
@@ -47,7 +63,6 @@ class Usage:
         self.tokens = trials.tokens
         self.even = attention_mask(program, trials.tokens).softmax(-1)
 
-    @torch.no_grad()
     def of(self, place: Place) -> Use:
         head, query, key = place
         asked = (self.matters[head] > 0).nonzero(as_tuple=True)  # often only the last position

@@ -6,7 +6,8 @@ from toy.analysis.inputs import analysis
 from toy.analysis.paths import paths
 from toy.analysis.sizing import sized
 from toy.model.transformer import Transformer
-from toy.progress import track
+from toy.program.search import STAGES
+from toy.progress import bar
 from toy.studies import addition_story, filter_story, first_unique_story, motif_story
 from toy.studies.general import circuit, failures, geometry, heads, opening, outline, program
 from toy.studies.story import Setting, Story, first_rows
@@ -39,29 +40,41 @@ def findings(
     examples = sized(examples, 500, model, task, runs=64)
     setting, story = Setting(model, task, input, examples, seed, slice), Story()
     opening.tell(setting, story)
-    sections = sections_for(setting)
-    for tell in track(sections, "Findings", len(sections)):
-        tell(setting, story)
+    if task is None:
+        heads.tell(setting, story)
+        main_paths(setting, story)
+    elif not setting.has_learned:
+        heads.tell(setting, story)
+    else:
+        explain(setting, story)
     return story
 
 
-def sections_for(setting: Setting) -> list[Section]:
-    if setting.task is None:
-        return [heads.tell, main_paths]
-    if not setting.has_learned:
-        return [heads.tell]
-    sections: list[Section] = [
-        outline.tell,
-        geometry.tell,
-        program.tell,
-        circuit.find,
-        heads.tell,
-        circuit.tell,
-        failures.tell,
+def explain(setting: Setting, story: Story) -> None:
+    """The program takes longest, so all that can do without it is worked out meanwhile."""
+    ending = Story()
+    meanwhile: list[tuple[Section, Story]] = [
+        (outline.tell, story),
+        (geometry.tell, story),
+        (circuit.find, story),
+        (failures.tell, ending),
+        (about_this_task, ending),
     ]
+    with (
+        bar("Findings", STAGES + len(meanwhile)) as progress,
+        program.searching(setting, story, progress.update),
+    ):
+        for tell, part in meanwhile:
+            tell(setting, part)
+            progress.update()
+    heads.tell(setting, story)
+    circuit.tell(setting, story)
+    story.extend(ending)
+
+
+def about_this_task(setting: Setting, story: Story) -> None:
     if type(setting.task) in ADDITIONS and setting.model.config.n_layers and not setting.slice:
-        sections.append(ADDITIONS[type(setting.task)])
-    return sections
+        ADDITIONS[type(setting.task)](setting, story)
 
 
 def main_paths(setting: Setting, story: Story) -> None:

@@ -48,6 +48,10 @@ class Story(Result):
         self.blocks.append(f"- {text}")
         self.numbers |= numbers
 
+    def extend(self, other: Story) -> None:
+        self.blocks += other.blocks
+        self.numbers |= other.numbers
+
     def describe(self) -> list[Block]:
         return self.blocks
 

@@ -1,11 +1,18 @@
 """The algorithm, as a program."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from toy.analysis.roles import UNUSED
-from toy.program.decompile import beyond_limits, decompile
+from toy.program.decompile import Decompiler, beyond_limits
 from toy.program.listing import glossary
+from toy.program.result import Decompiled
+from toy.program.search import STAGES
+from toy.program.trials import Sampler
 from toy.program.variables import LOGITS
 from toy.program.words import Words
 from toy.result import Code
+from toy.studies.background import Advance, in_background
 from toy.studies.general.looks import chooses, counts_tokens
 from toy.studies.story import Setting, Story
 
@@ -19,13 +26,22 @@ LEGEND = (
 MORE = "`toy analyze MODEL program` searches longer, shows every table, and tests the result."
 
 
-def tell(setting: Setting, story: Story) -> None:
+@contextmanager
+def searching(setting: Setting, story: Story, advance: Advance) -> Iterator[None]:
+    """Finds the program while the block runs, and adds its section after it."""
     if reason := beyond_limits(setting.model.config, setting.task):
+        advance(STAGES)
+        yield
         story.add("The program", reason, program=None)
         return
-    found = decompile(
-        setting.model, setting.task, slice=setting.slice, seed=setting.seed, quick=True
-    )
+    sampler = Sampler(setting.model, setting.task, setting.slice, setting.seed)
+    with in_background(Decompiler(sampler, quick=True).run, advance) as search:
+        yield
+        found = search.result()
+    tell(setting, story, found)
+
+
+def tell(setting: Setting, story: Story, found: Decompiled) -> None:
     story.program = found
     if found.program is None or (outline := found.outline) is None:
         story.add("The program", str(found.reason), program=found)
