@@ -6,6 +6,7 @@ import torch
 import toy
 from toy.program.gated import Gated
 from toy.program.judgement import logits_of
+from toy.program.means import streams
 from toy.program.scales import stand_in
 from toy.program.tabulate import tabulate
 from toy.program.trials import Sampler
@@ -14,14 +15,12 @@ from toy.tasks.examples import Split
 
 def gated_and_trials(model, task, rank=None):
     trials = Sampler(model, task, None, 0).trials(24, 12, Split.FITTING)
-    sample, trace = trials.clean, model.run(trials.clean.tokens)
+    sample, resid = trials.clean, streams(model, trials.clean)
     stand_ins = [
-        None
-        if rank is None
-        else stand_in(trace[f"{i}.resid"], sample.present, task.n_ctx, rank, 60)
+        None if rank is None else stand_in(resid[i], sample.present, task.n_ctx, rank, 60)
         for i in range(model.config.n_layers)
     ]
-    return Gated(model, sample, stand_ins), trials
+    return Gated(model, sample, resid, stand_ins), trials
 
 
 @pytest.mark.parametrize("positions", ["standard", "shortformer"])

@@ -17,6 +17,7 @@ from toy.analysis.sources import choose_source
 from toy.analysis.statistics import clearly_lowest
 from toy.studies.general import circuit
 from toy.studies.general.heads import wiring
+from toy.studies.general.looks import WIDELY, counts_tokens
 from toy.studies.motif_story import depth_control
 from toy.studies.story import Setting, Story
 
@@ -176,6 +177,18 @@ def test_one_output_has_one_accuracy(monkeypatch):
         two["accuracy"],
         one["accuracy"],
     )
+
+
+@pytest.mark.parametrize("count", [6, 7, 10, 26, 72])
+def test_one_hot_vectors_lie_on_no_circle(count):
+    one_hot = torch.eye(count, dtype=torch.float64)
+    assert geometry(list(map(str, range(count))), one_hot - one_hot.mean(0)).kind is None
+
+
+def test_a_head_that_fetches_one_word_is_not_said_to_count():
+    eager = Setting(*toy.load("filter-eager"), None, 64, 0)
+    assert eager.heads.score("0.0", "spread") >= WIDELY and not counts_tokens(eager, "0.0")
+    assert counts_tokens(Setting(*toy.load("first-unique-published"), None, 64, 0), "0.0")
 
 
 def test_the_digits_that_addition_writes_lie_on_a_circle():

@@ -10,7 +10,7 @@ from pytest import approx
 import toy
 from toy.analysis.geometry import geometry
 from toy.analysis.habits import compared_positions
-from toy.analysis.layers import rebuild
+from toy.analysis.layers import least_squares, rebuild
 from toy.analysis.own_answers import OwnAnswers, kept_when_shuffled
 from toy.analysis.quantities import NONE, quantities
 from toy.analysis.rules.find import find_rule
@@ -18,6 +18,7 @@ from toy.analysis.sources import choose_source
 from toy.analysis.waves import circle_use, head_wave
 from toy.studies.general.heads import beyond_resampling
 from toy.studies.story import Setting
+from toy.training.device import cpu_settings
 
 
 def own_answers(model, task, examples=600):
@@ -156,3 +157,12 @@ def test_a_head_that_the_pairs_never_test_is_not_passed_off_as_spare():
     setting = Setting(*toy.load("filter"), None, 100, 0)
     (told,) = beyond_resampling(setting, "0.1", 0.03)  # it reads the question, which a pair keeps
     assert "It is needed" in told
+
+
+def test_wide_fits_work_after_the_threads_have_been_set():
+    rng = torch.Generator().manual_seed(0)
+    inputs = torch.randn(400, 8, 200, generator=rng)
+    weights = torch.randn(8, 200, 3, generator=rng)
+    with cpu_settings(threads=2):
+        found = least_squares(inputs, torch.einsum("bpf,pfd->bpd", inputs, weights))
+    assert torch.allclose(found, weights, atol=1e-3)

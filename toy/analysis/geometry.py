@@ -17,6 +17,7 @@ from toy.tasks.batch import Batch
 
 FEWEST_TOKENS, MOST_TOKENS = 6, 512
 SHUFFLES = 200  # a wave counts if it is stronger than in every one of these other orders
+ABOVE_EVEN = 1.3  # and than this many times the mean of all waves
 ROUND = 0.5  # the least ratio of a circle's two axes
 CLOSED = 0.45  # how alike tokens are across the two ends, beside those as far apart elsewhere
 LEAST_SHARE = 0.25  # of the variance, in all the circles together
@@ -107,10 +108,11 @@ def circles(centred: Vectors, power: Float[Tensor, " frequency"]) -> list[int]:
     rng = torch.Generator().manual_seed(0)
     orders = torch.rand(SHUFFLES, len(centred), generator=rng).argsort(1)
     by_chance = max(float(fourier_power(centred[part]).max()) for part in orders.split(20))
+    even = ABOVE_EVEN / len(power)  # one-hot vectors have the same power in every order
     found = []
     for index in power.argsort(descending=True).tolist():
         major, minor = torch.linalg.svdvals(wave_plane(centred, index + 1))
-        if power[index] > by_chance * (1 - 1e-6) and minor >= ROUND * major:
+        if power[index] > max(by_chance * (1 - 1e-6), even) and minor >= ROUND * major:
             found.append(index + 1)
     return found if sum(power[frequency - 1] for frequency in found) >= LEAST_SHARE else []
 

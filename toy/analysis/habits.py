@@ -36,7 +36,7 @@ class Compared:
 def compared_positions(answers: OwnAnswers, head: str) -> Compared | None:
     """Pairs of positions that the head joins just when they hold the same token."""
     tokens, present = answers.batch.tokens, answers.batch.present[..., None]
-    pattern = answers.whole_trace[f"{head}.pattern"]
+    pattern = answers.everywhere(f"{head}.pattern")
     is_equal = tokens[:, :, None] == tokens[:, None]
     cases = torch.stack([is_equal & present, ~is_equal & present])
     counts = cases.sum(1)

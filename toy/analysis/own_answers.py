@@ -1,5 +1,6 @@
 """A model's own answers, against which a guess at its workings, or a change to it, is scored."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import torch
@@ -13,6 +14,7 @@ from toy.intervene.edits import ablate
 from toy.intervene.rerun import Rerun
 from toy.measures import Logits, is_right
 from toy.model.activations import Edit
+from toy.model.sites import Site
 from toy.model.trace import Trace
 from toy.model.transformer import Transformer
 
@@ -59,10 +61,17 @@ class OwnAnswers:
     def quantities(self) -> dict[str, Quantity]:
         return {found.name: found for found in quantities(self.model.config, self.batch)}
 
-    @cached_property
-    def whole_trace(self) -> Trace:
-        """With the last layer at every position, which `run` leaves out."""
-        return self.model.run(self.batch.tokens)
+    def everywhere(self, site: str) -> Tensor:
+        """An activation at every position, though `run` has the last layer only at some."""
+        if not self.run.trace.is_narrowed(Site.parse(site, self.model.config)):
+            return self.run.trace[site]
+        return torch.cat([trace[site] for trace in self.whole_traces()])
+
+    def whole_traces(self, *edits: Edit) -> Iterator[Trace]:
+        """Of a few examples at a time, to spare memory."""
+        tokens = self.batch.tokens
+        for chunk in tokens.split(self.model.config.chunk_size(tokens.shape[1])):
+            yield self.model.run(chunk, *edits)
 
     def share(self, hits: Bool[Tensor, " scored"]) -> float:
         return 1 - float(self.weights[~hits].sum())
@@ -76,11 +85,11 @@ class OwnAnswers:
 
     def kept_when_averaged(self, site: str, over: OwnAnswers) -> float:
         """The same, if `site` holds on every input its mean for that position."""
-        values = over.whole_trace[site].movedim(-2, -1)
+        values = over.everywhere(site).movedim(-2, -1)
         present = over.batch.present.view(len(values), *[1] * (values.ndim - 2), -1)
         mean = (values * present).sum(0) / present.sum(0).clamp(min=1)
-        run = self.model.run(self.batch.tokens, ablate(site, mean.movedim(-1, -2)))
-        return self.agreement(run.logits[self.batch.scored])
+        traces = self.whole_traces(ablate(site, mean.movedim(-1, -2)))
+        return self.agreement(torch.cat([trace.logits for trace in traces])[self.batch.scored])
 
     def kept_by(self, model: Transformer, tokens: Int[Tensor, "batch pos"] | None = None) -> float:
         """The same, for another model or other tokens."""

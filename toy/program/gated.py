@@ -14,10 +14,10 @@ from torch import Tensor
 
 from toy.model.linear import constant, fold
 from toy.model.operations import softmax, take
-from toy.model.transformer import Transformer
+from toy.model.transformer import Stream, Transformer
 from toy.program.centred import Reading, Vectors
 from toy.program.exact import position_embeddings
-from toy.program.means import Centring, Layer
+from toy.program.means import ROWS, Centring, Layer
 from toy.program.scales import StandIn
 from toy.program.trials import SwapTrials
 from toy.program.variables import POS, TOKEN, inner, route, through
@@ -38,11 +38,15 @@ class Plan:
 
 class Gated:
     def __init__(
-        self, model: Transformer, examples: SwapTrials, stand_ins: Sequence[StandIn | None]
+        self,
+        model: Transformer,
+        examples: SwapTrials,
+        streams: list[Stream],
+        stand_ins: Sequence[StandIn | None],
     ) -> None:
-        """Takes the means, layer by layer, on `examples`."""
+        """Takes the means, layer by layer, on `examples`, whose `streams` are given."""
         self.model, self.layers = model, list[Layer]()
-        config, means = model.config, Centring(model, examples)
+        config, means = model.config, Centring(model, examples, streams)
         for index, stand_in in enumerate(stand_ins):
             self.layers.append(means.layer(index, stand_in))
             names = self.layers[-1].names
@@ -50,7 +54,12 @@ class Gated:
             plan = Plan(list(range(config.n_heads)), everything, everything, everything)
             self.prepare(index, plan, set(names))
             gates = torch.ones(config.n_heads, len(names), len(names))
-            means.vectors |= self.attend(index, plan, gates, examples, means.vectors, None)
+            made = []
+            for start in range(0, len(examples), ROWS):
+                rows = slice(start, start + ROWS)
+                vectors = {name: z[rows] for name, z in means.vectors.items()}
+                made.append(self.attend(index, plan, gates, examples[rows], vectors, None))
+            means.vectors |= {name: torch.cat([part[name] for part in made]) for name in made[0]}
         self.layers.append(means.layer(config.n_layers, None))
 
     def open_gates(self) -> Gates:

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from toy.model.linear import scale
-from toy.model.transformer import Transformer
+from toy.model.transformer import Stream, Transformer
 from toy.program.centred import View, mean_by_position
 from toy.program.exact import is_shortformer
 from toy.program.scales import StandIn
@@ -17,6 +17,7 @@ from toy.program.variables import POS, TOKEN, route
 
 type Weights = Float[Tensor, "batch pos"]  # how much each place counts in a mean
 UNDIVIDED = 1.0
+ROWS = 64  # examples that are run at once
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,17 @@ class Layer:
     divides_pos: bool
 
 
+def streams(model: Transformer, examples: SwapTrials) -> list[Stream]:
+    """The residual stream that enters each layer, and the final one."""
+    sites = [f"{layer}.resid" for layer in range(model.config.n_layers + 1)]
+    traces = (model.run(chunk.tokens) for chunk in examples.chunks(ROWS))
+    by_chunk = [[trace[site] for site in sites] for trace in traces]
+    return [torch.cat(parts) for parts in zip(*by_chunk, strict=True)]
+
+
 class Centring:
-    def __init__(self, model: Transformer, examples: SwapTrials) -> None:
-        self.model, self.tokens, self.trace = model, examples.tokens, model.run(examples.tokens)
+    def __init__(self, model: Transformer, examples: SwapTrials, streams: list[Stream]) -> None:
+        self.model, self.tokens, self.streams = model, examples.tokens, streams
         self.vectors: dict[str, Tensor] = {}  # what the layers so far have made
         self.present = examples.present.float()
         at = examples.at.expand(len(examples), -1)
@@ -42,7 +51,7 @@ class Centring:
 
     def layer(self, index: int, stand_in: StandIn | None) -> Layer:
         model, last = self.model, self.model.config.n_layers - 1
-        resid = self.trace[f"{index}.resid"]
+        resid = self.streams[index]
         true_scale = scale(model.norm if index > last else model.blocks[index].norm, resid)
         weights = self.scored if index > last else self.present
         unit = float((true_scale[..., 0] * weights).sum() / weights.sum())  # the mean scale

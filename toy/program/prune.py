@@ -8,6 +8,7 @@ from toy.program.exact import total_terms
 from toy.program.fitting import Fitting
 from toy.program.gated import Gated, Gates
 from toy.program.judgement import Agreement
+from toy.program.means import streams
 from toy.program.scales import stand_in
 
 PRICES = (0.002, 0.004, 0.007, 0.012, 0.02, 0.035, 0.07)  # of an open gate, in nats
@@ -22,15 +23,15 @@ def gated_model(fitting: Fitting) -> Gated:
     model, n_ctx = fitting.model, fitting.model.config.n_ctx
     share = min(1, WIDE / total_terms(model.config))
     sample = fitting.sample[: max(48, 2 * round(share * len(fitting.sample) / 2))]
-    trace, trials = model.run(sample.tokens), fitting.batch(10 * share)
+    resid, trials = streams(model, sample), fitting.batch(10 * share)
     for rank in RANKS:
         stand_ins = [
             None
             if rank is None or not block.norm.active
-            else stand_in(trace[f"{layer}.resid"], sample.present, n_ctx, rank, fitting.steps(150))
+            else stand_in(resid[layer], sample.present, n_ctx, rank, fitting.steps(150))
             for layer, block in enumerate(model.blocks)
         ]
-        gated = Gated(model, sample, stand_ins)
+        gated = Gated(model, sample, resid, stand_ins)
         gates = gated.open_gates()
         gated.narrow(gates)
         if not model.config.layer_norm:

@@ -51,7 +51,7 @@ class Counting(Result):
         verdict = (
             "So the model reads the count from the matches' share of the attention."
             if self.holds
-            else "So the matches' share of the attention is not all that this model counts by."
+            else "So the matches' share of the attention does not explain how this model counts."
         )
         return [
             "Attention always sums to 100%, so a head can count by how it is divided. This is how "

@@ -57,7 +57,11 @@ def looks(setting: Setting, story: Story, head: str) -> str:
 
 
 def counts_tokens(setting: Setting, head: str) -> bool:
-    return head in setting.layer(0) and setting.heads.score(head, "spread") >= WIDELY
+    """Not if it attends widely elsewhere, but picks something out where an answer is due."""
+    layer, index = setting.model.config.locate(head)
+    if layer or setting.heads.score(head, "spread") < WIDELY:
+        return False
+    return (setting.answering[0].scores(index)["spread"] or 0) >= WIDELY
 
 
 def by_role(setting: Setting, head: str, role: str) -> str:
