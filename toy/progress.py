@@ -1,6 +1,7 @@
 """Progress of long work. Work that is soon over shows nothing."""
 
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from typing import NoReturn
 
@@ -10,13 +11,17 @@ QUIET_SECONDS = 2.0
 LAYOUT = "{desc}: {percentage:3.0f}% |{bar:20}| {elapsed}, about {remaining} left{postfix}"
 
 
+class Bar(tqdm):  # type: ignore[type-arg]
+    _lock = threading.RLock()  # tqdm's own lock starts a process
+
+
 def bar(label: str, total: float) -> tqdm[NoReturn]:
     """A bar to use in a `with`, and to move on with `update(amount)`.
 
     It is plain text, so a terminal, a notebook and a log file can all show it.
     """
     is_notebook = type(sys.stdout).__module__ == "ipykernel.iostream"
-    return tqdm(
+    return Bar(
         file=sys.stdout if is_notebook else sys.stderr,  # Jupyter shows standard error in red
         desc=label,
         total=total,

@@ -159,6 +159,8 @@ def simplify(program: Program, fitting: Fitting, price: float, steps: int) -> Pr
 
 def usual_scales(program: Program, trials: SwapTrials) -> dict[str, Tensor]:
     """Each scale's mean at each position."""
+    if not program.scales:
+        return {}
     run, usual = execute(program, Numbers.of(program), trials.tokens, {}), {}
     for layer, scale in program.scales.items():
         means = run.scales[layer][..., 0].square().mean(0).sqrt()

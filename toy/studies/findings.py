@@ -8,22 +8,13 @@ from toy.analysis.sizing import sized
 from toy.model.transformer import Transformer
 from toy.program.search import STAGES
 from toy.progress import bar
-from toy.studies import addition_story, filter_story, first_unique_story, motif_story
 from toy.studies.general import circuit, failures, geometry, heads, opening, outline, program
 from toy.studies.story import Setting, Story, first_rows
 from toy.tasks import TASKS
 from toy.tasks.task import Task
+lazy from toy.studies import addition_story, filter_story, first_unique_story, motif_story
 
 type Section = Callable[[Setting, Story], None]
-
-# By class, since a user's task may share a name with one of these, or change its rules.
-ADDITIONS: dict[type, Section] = {
-    TASKS["motif"]: motif_story.tell,
-    TASKS["first-unique"]: first_unique_story.tell,
-    TASKS["addition"]: addition_story.tell,
-    TASKS["filter"]: filter_story.tell,
-    TASKS["statements"]: filter_story.tell_statements,
-}
 
 
 @analysis
@@ -57,6 +48,7 @@ def explain(setting: Setting, story: Story) -> None:
         (outline.tell, story),
         (geometry.tell, story),
         (circuit.find, story),
+        (heads.measure, story),
         (failures.tell, ending),
         (about_this_task, ending),
     ]
@@ -73,8 +65,19 @@ def explain(setting: Setting, story: Story) -> None:
 
 
 def about_this_task(setting: Setting, story: Story) -> None:
-    if type(setting.task) in ADDITIONS and setting.model.config.n_layers and not setting.slice:
-        ADDITIONS[type(setting.task)](setting, story)
+    if setting.slice or not setting.model.config.n_layers:
+        return
+    kind = type(setting.task)  # a user's task may share a name with these, or change their rules
+    if kind is TASKS["motif"]:
+        motif_story.tell(setting, story)
+    elif kind is TASKS["first-unique"]:
+        first_unique_story.tell(setting, story)
+    elif kind is TASKS["addition"]:
+        addition_story.tell(setting, story)
+    elif kind is TASKS["filter"]:
+        filter_story.tell(setting, story)
+    elif kind is TASKS["statements"]:
+        filter_story.tell_statements(setting, story)
 
 
 def main_paths(setting: Setting, story: Story) -> None:

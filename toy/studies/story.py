@@ -9,6 +9,7 @@ from toy.analysis.attention_stats import AttentionStats, attention_stats
 from toy.analysis.circuit_result import Circuit
 from toy.analysis.geometry import Geometry, token_geometry
 from toy.analysis.heads import Heads, copying_scores, score_heads
+from toy.analysis.importance import Importance, importance
 from toy.analysis.own_answers import OwnAnswers
 from toy.analysis.pointers import pointers
 from toy.analysis.roles import UNUSED, Roles, beats_majority, find_roles
@@ -88,6 +89,12 @@ class Setting:
     @cached_property
     def roles(self) -> Roles | None:
         return find_roles(self.model, self.task)
+
+    @cached_property
+    def importance(self) -> Importance:
+        roles = {head: role for head, role in self.heads.roles.items() if role}
+        examples = affordable(2 * self.examples, self.model, self.task, runs=2 * len(roles))
+        return importance(self.source_of(examples), roles)
 
     @cached_property
     def own_answers(self) -> tuple[OwnAnswers, OwnAnswers]:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from toy.analysis.attention_stats import attention_stats
 from toy.analysis.circuit_result import Circuit
 from toy.analysis.edges import EdgeEffect
-from toy.analysis.importance import Importance, Served, importance
+from toy.analysis.importance import Importance, Served
 from toy.analysis.roles import UNUSED
-from toy.analysis.sizing import affordable
 from toy.analysis.sources import Source
 from toy.intervene.edits import ablate
 from toy.intervene.graph import Edge, EdgeGraph, Node
@@ -28,16 +27,21 @@ COPIES = 0.6  # a copying score beyond this is worth a word
 INPUTS = {"q": "queries", "k": "keys", "v": "values"}
 
 
+def measure(setting: Setting, story: Story) -> None:
+    """What `tell` needs, apart from the program. The setting keeps it."""
+    if any(setting.heads.roles.values()):
+        _ = setting.importance, setting.answering
+
+
 def tell(setting: Setting, story: Story) -> None:
-    scores, model = setting.heads, setting.model
+    scores = setting.heads
     roles = {head: role for head, role in scores.roles.items() if role}
     if not roles or not setting.has_learned:
         story.add(
             "Where the heads look", *scores.describe(), heads=scores.heads, roles=scores.roles
         )
         return
-    examples = affordable(2 * setting.examples, model, setting.task, runs=2 * len(roles))
-    found = importance(setting.source_of(examples), roles)
+    found = setting.importance
     used = [head for head in roles if roles[head] != UNUSED]
     story.descriptions = {head: looks(setting, story, head) for head in used}
     told = sorted(used, key=lambda head: -scores.effects[head])[:HEADS_TOLD]

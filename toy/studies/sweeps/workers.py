@@ -18,7 +18,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import loky
-from tqdm import tqdm
 
 from toy import allocator
 from toy.errors import ToyError
@@ -101,7 +100,6 @@ def begin(lifeline: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the sweep, which ends its workers
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a task prints stays out of the JSON
     sys.stdout = sys.stderr
-    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which an ended worker would leak
 
 
 def run_apart(perform: Perform, job: Job, source: Source | None) -> Outcome:
