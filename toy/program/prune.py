@@ -12,7 +12,7 @@ from toy.program.means import streams
 from toy.program.scales import stand_in
 
 PRICES = (0.002, 0.004, 0.007, 0.012, 0.02, 0.035, 0.07)  # of an open gate, in nats
-QUICK_PRICES = (0.003, 0.007, 0.015, 0.035, 0.07)
+SKIPPED, CROWDED = (0.007, 0.02), 50  # by a quick search, while more terms than this are open
 CLOSED = 0.06
 WIDE = 1500  # while more terms than this are open, fewer examples are taken at once
 RANKS = (None, 0, 4, 10)  # of the stand-ins for LayerNorm's scale: None is a constant
@@ -48,7 +48,9 @@ def gated_model(fitting: Fitting) -> Gated:
 def prune(gated: Gated, fitting: Fitting) -> Iterator[Gates]:
     descent = Descent(gated.open_gates())
     gated.narrow(descent.result())
-    for price in PRICES if fitting.thorough else QUICK_PRICES:
+    for price in PRICES:
+        if not fitting.thorough and price in SKIPPED and descent.moving.sum() > CROWDED:
+            continue
         for step, rate in enumerate(falling(0.07, fitting.steps(70)), 1):
             trials = fitting.batch(min(1, WIDE / max(int(descent.moving.sum()), 1)))
             loss = fitting.loss(partial(gated.logits, descent.values()), trials)
