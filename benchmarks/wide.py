@@ -3,6 +3,7 @@
 python benchmarks/wide.py [COLUMN ...]
 """
 
+import dataclasses
 import functools
 import json
 import os
@@ -25,7 +26,28 @@ MANY_EXAMPLES = dict(
     ov=2560, patch=2560, where=2560, effects=10_000, lens=10_000, edges=5120, circuit=5120,
     compress=3000, report=2560,
 )  # fmt: skip
-COLUMNS = ["motif", "first-unique", "addition", "filter", "examples-10x", *TRAINED]
+COLUMNS = ["motif", "first-unique", "addition", "filter", "examples-10x", *TRAINED, "context-2048"]
+
+
+def save_long_model(path, length=2048, waves=13):
+    """The hand-built induction model, with waves for positions, since training one takes hours."""
+    import torch
+
+    import toy
+    from toy.model import handmade
+
+    task = toy.get_task("motif", length=length, distinct=True)
+    short = handmade.induction_model(task.vocab, 2 * waves)
+    model = toy.Transformer(dataclasses.replace(short.config, n_ctx=length))
+    model.load_state_dict(short.state_dict() | {"W_pos": model.W_pos})
+    position = slice(len(task.vocab), len(task.vocab) + 2 * waves)
+    speeds = 2 * 0.55 ** torch.arange(waves)
+    angles = torch.arange(length)[:, None] * speeds
+    model.W_pos[:, position] = torch.stack([angles.cos(), angles.sin()], -1).flatten(1)
+    turns = torch.stack([speeds.cos(), -speeds.sin(), speeds.sin(), speeds.cos()], -1)
+    one_back = torch.block_diag(*turns.view(-1, 2, 2))
+    model.blocks[0].W_Q[0, position, : 2 * waves] = 30 * one_back
+    toy.save(model, path, task)
 
 
 def timed_command():
@@ -63,6 +85,9 @@ def column(name, folder):
         model = f"{folder}/{name}"
         words = ["train", "motif", *TRAINED[name].split(), "--out", model]
         subprocess.run([sys.executable, "-m", "toy", *words], check=True, capture_output=True)
+    if name == "context-2048":  # in a process apart, whose memory a child would inherit
+        model = f"{folder}/long.safetensors"
+        subprocess.run([sys.executable, __file__, "save", model], check=True)
     for analysis in ANALYSES:
         flags = ["--examples", MANY_EXAMPLES[analysis]] * (name == "examples-10x")
         flags += ["--out", f"{folder}/page.html"] * (analysis == "report")
@@ -72,6 +97,8 @@ def column(name, folder):
 if __name__ == "__main__":
     if sys.argv[1:2] == ["analyze"]:
         timed_command()
+    if sys.argv[1:2] == ["save"]:
+        sys.exit(save_long_model(sys.argv[2]))
     print("| |", " | ".join(ANALYSES), "| most GB |")
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or COLUMNS:

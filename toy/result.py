@@ -188,6 +188,10 @@ def percent(share: float | None, digits: int = 1) -> str:
     return f"{min(share, 1 - 10 ** -(digits + 2)) if share < 1 else share:.{digits}%}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def listing(names: Sequence[str]) -> str:
     """`a, b and c`."""
     if len(names) > 1:

@@ -1,5 +1,6 @@
 """Which few edges are enough to do what the model does?"""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -176,6 +177,8 @@ def agreeing(source: Source, graph: Wiring, circuits: Sequence[Mask]) -> Mask:
 
 def agrees(score: CircuitScore) -> bool:
     doubt = score.agreement - score.agreement_interval[0]
+    if math.isnan(doubt):  # too few pairs for an interval
+        doubt = 0
     return score.agreement - SAFETY * doubt >= AGREEMENT
 
 

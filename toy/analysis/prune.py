@@ -2,6 +2,7 @@
 
 import bisect
 import heapq
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -35,7 +36,10 @@ class Stage(NamedTuple):
 
     def clears(self, threshold: float) -> bool:
         """The whole interval must clear it, or held-out pairs would often fall short."""
-        return 1 - self.lost.interval[1] >= threshold - 1e-6
+        worst = self.lost.interval[1]
+        if math.isnan(worst):  # too few pairs for an interval, as where each is very long
+            worst = self.lost.value
+        return 1 - worst >= threshold - 1e-6
 
 
 class Pruner:

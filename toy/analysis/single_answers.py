@@ -10,6 +10,7 @@ from numpy.random import Generator
 from toy.analysis.alignment import Alignment
 from toy.analysis.sources import NothingScored, Source
 from toy.errors import ToyError, choose
+from toy.result import counted
 from toy.tasks.batch import Batch
 from toy.tasks.examples import MAX_SEED, NO_TARGET, Examples, Split, generator
 from toy.tasks.promises import mistake
@@ -48,7 +49,7 @@ class SingleAnswers(Source):
 
     @property
     def inputs(self) -> str:
-        return f"{self.examples:,} pairs"
+        return counted(self.examples, "pair")
 
     def fitting(self, examples: int, turn: int = 0) -> SingleAnswers:
         """Each `turn` gives other pairs again."""

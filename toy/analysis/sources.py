@@ -15,6 +15,7 @@ from toy.analysis.typed import counterfactual, read_input, spell, true_answers
 from toy.errors import ToyError, choose, require_whole
 from toy.model.transformer import Transformer
 from toy.progress import bar
+from toy.result import counted
 from toy.tasks.batch import Batch
 from toy.tasks.examples import MAX_EXAMPLES, MAX_SEED, NO_TARGET, Examples, Ints, Split, blocks
 from toy.tasks.task import Task
@@ -142,7 +143,7 @@ class TaskExamples(Source):
 
     @property
     def inputs(self) -> str:
-        return f"{self.examples:,} examples"
+        return counted(self.examples, "example")
 
     def draw(self, size: int) -> Iterable[Batch]:
         return self.require_task().sample_chunks(self.examples, size, self.seed, self.split)

@@ -10,6 +10,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from toy.allocator import LONG, return_long_patterns
 from toy.errors import ToyError
 from toy.model.config import Config
 from toy.model.layout import Layout
@@ -60,6 +61,8 @@ class Activations:
     ) -> None:
         self.model, self.config, self.at = model, model.config, at
         self._tokens = as_tokens(tokens, self.config).to(model.W_E.device)
+        if self._tokens.shape[1] > LONG:
+            return_long_patterns()
         self._values: dict[Site, Tensor] = {}
         self._changes: dict[Site, list[tuple[int | None, Change]]] = defaultdict(list)
         for edit in one_by_one(edits):

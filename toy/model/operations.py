@@ -1,5 +1,7 @@
 """The tensor operations of attention, in the forms that are quickest on a CPU."""
 
+from functools import lru_cache
+
 import torch
 import torch.nn.functional as F
 from einops import einsum, rearrange
@@ -11,6 +13,15 @@ ALL = slice(None)
 
 def plus(x: Tensor, bias: Tensor | None) -> Tensor:
     return x if bias is None else x + bias
+
+
+@lru_cache(maxsize=2)
+def causal_mask(
+    length: int, dtype: torch.dtype, device: torch.device
+) -> Float[Tensor, "1 1 query key"]:
+    """0 up to each query, and -inf after it. All runs share it, so it must not be changed."""
+    with torch.inference_mode(False):
+        return torch.full((1, 1, length, length), -torch.inf, dtype=dtype, device=device).triu(1)
 
 
 def softmax(scores: Float[Tensor, "*batch key"]) -> Float[Tensor, "*batch key"]:

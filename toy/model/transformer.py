@@ -18,7 +18,7 @@ from toy.model.about import About
 from toy.model.activations import Activations, Edit, Tap
 from toy.model.config import Config
 from toy.model.layout import Layout
-from toy.model.operations import ALL, per_head, plus, softmax, summed_over_heads
+from toy.model.operations import ALL, causal_mask, per_head, plus, softmax, summed_over_heads
 from toy.model.trace import Trace
 
 EPSILON = 1e-5
@@ -92,8 +92,7 @@ class Transformer(nn.Module):
 
     def mask(self, tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "#batch 1 query key"]:
         """Added to the attention scores: 0 where a query may look, and -inf elsewhere."""
-        length = tokens.shape[1]
-        causal = self.W_E.new_full((1, 1, length, length), -torch.inf).triu(1)
+        causal = causal_mask(tokens.shape[1], self.W_E.dtype, self.W_E.device)
         if (limit := self.config.attention_mask) is None:
             return causal
         is_query = torch.isin(tokens, tokens.new_tensor(self.config.ids(limit.queries)))

@@ -1,6 +1,6 @@
 """What a run says about itself."""
 
-from toy.result import Block, Chart, Figure, Lines, Table, listing, percent
+from toy.result import Block, Chart, Figure, Lines, Table, counted, listing, percent
 from toy.training.monitor import LOPSIDED, accuracies_in
 lazy from toy.training.run import Run
 
@@ -17,10 +17,6 @@ def verdict(run: Run) -> str:
         return f"Interrupted at {step}." + (" Add --resume to go on." if run.resumable else "")
     sentences = [search(run), length(run), accuracy(run), exposure(run), miss(run)]
     return " ".join(sentence for sentence in sentences if sentence)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def search(run: Run) -> str:

@@ -21,10 +21,12 @@ from toy.analysis.where.smallest import smallest_set
 from toy.measures import Metric, choose_metric, metric_name
 from toy.model.transformer import Transformer
 from toy.model.untrained import untrained
+from toy.result import counted
 from toy.tasks.task import Task
 
 PAIRS = 256
 PAIRS_PER_STEP = 64
+MOST_SCORES = 2**23  # attention scores of one layer in such a step
 LEARNING_ROUNDS = 4  # directions are learned on this many times the pairs that choose
 KEPT = 0.95  # of the answers that the whole set moves
 RANDOM_SUBSPACES = 3
@@ -111,14 +113,16 @@ def search_directions(
         enough = (r for r in ranks if share_moved(choosing, chosen, directions[:, :r]) >= goal)
         return next(enough, span.shape[1])
 
+    fitting_in_memory = MOST_SCORES // (max(1, model.config.n_heads) * study.source.length**2)
+    a_step = max(1, min(PAIRS_PER_STEP, fitting_in_memory))
     # The largest differences are the first guess, which learning has to beat.
-    trials = study.trials(model, pairs, PAIRS_PER_STEP)
+    trials = study.trials(model, pairs, a_step)
     span = varying(trials, chosen)
     learned = min(span, learn(trials, chosen, span, ranks_up_to(fewest(span))), key=fewest)
     ranks = ranks_up_to(fewest(learned))
 
     control = untrained(model.config, seed)
-    trials = study.trials(control, pairs, PAIRS_PER_STEP)
+    trials = study.trials(control, pairs, a_step)
     its_span = varying(trials, chosen)
     on_control = learn(trials, chosen, its_span, [min(r, its_span.shape[1]) for r in ranks])
     random = [at_random(span, seed + index) for index in range(RANDOM_SUBSPACES)]
@@ -210,7 +214,7 @@ def result(
         basis = search.learned[:, : search.ranks[-1]].T
         subspace = Subspace(**vars(curve[-1]), of=search.span, curve=curve, basis=basis)
     return Where(
-        source=", ".join([f"{pairs:,} pairs", *(group.phrase for group in part.groups)]),
+        source=", ".join([counted(pairs, "pair"), *(group.phrase for group in part.groups)]),
         change=study.source.change,
         metric=metric_name(study.metric),
         example=example,
