@@ -142,3 +142,10 @@ def test_an_input_without_an_answer_has_no_accuracy():
     result = toy.accuracy(*toy.load("motif-handmade"), input="abcde")
     assert result.to_dict()["accuracy"] is None
     assert result.prediction.tokens == list("abcde") and "no accuracy" in str(result)
+
+
+def test_too_few_examples_for_an_interval_still_give_the_planted_circuit():
+    model, task = toy.load("motif-handmade")
+    few, many = (toy.discover(model, task, examples=examples) for examples in (3, 64))
+    assert {(e.source, e.target) for e in few.edges} == {(e.source, e.target) for e in many.edges}
+    assert "too few for an interval" in " ".join(str(few).split())

@@ -29,7 +29,7 @@ class Motif(Task):
     period: int | None = None  # fixes the motif's length, which opens a shortcut
     distinct: bool = False  # no letter twice within a motif
     # In training only, and not with `distinct` or in a subclass:
-    doubles: float = 0.5  # the share of motifs in which one letter is made to occur twice
+    doubles: float = 1.0  # the share of motifs in which one letter is made to occur twice
     soft_targets: bool = True  # each target is the odds of the next letter, not one draw from them
 
     name = "motif"
@@ -38,14 +38,16 @@ class Motif(Task):
     # Without the smoothing, the model's program follows head swaps 72% of the time, not 82%.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "default": dict(
-            heads=2, d_model=48, d_head=24, batch=40, warmup=20, cooldown=0.78,
-            reach=0.07, patience=250, max_steps=2800, restarts=3, label_smoothing=0.2,
-            lr=0.07, first_layer_rate=0.55, weight_decay=0.06, embed_lr=0.06,
-            embed_std=0.2, position_std=0.35, init_scale=0.4, output_scale=0.5,
+            heads=2, d_model=48, d_head=24, batch=28, warmup=15, cooldown=0.73,
+            reach=0.12, patience=250, max_steps=2800, restarts=3, label_smoothing=0.2,
+            lr=0.08, first_layer_rate=0.48, weight_decay=0.12,
+            embed_lr=0.042, embed_weight_decay=0.1, beta1=0.5, beta2=0.98,
+            embed_std=0.11, position_std=0.38, init_scale=0.45, output_scale=0.6,
         ),
         "shipped": PLAIN | dict(
             batch=64, steps=2500, warmup=20, cooldown=0.9,
-            lr=0.03, first_layer_rate=1, weight_decay=0.02, embed_lr=0.03,
+            lr=0.03, first_layer_rate=1, weight_decay=0.02,
+            embed_lr=0.03, embed_weight_decay=0, beta1=0.8, beta2=0.95,
             embed_std=0.3, position_std=0.3, init_scale=1, output_scale=0,
         ),
         "published": PUBLISHED | PLAIN | dict(
