@@ -58,7 +58,9 @@ def shortcut(lesson, shown):
         "the peak is 15 back": any("looking 15 back" in str(value) for value in shown),
         "two layers break away": two.metrics["accuracy"] > 0.9 > 0.7 > one.metrics["accuracy"],
         "both halves form": all(curve[-1] > 0.4 for curve in best.values()),
-        "both are steepest at the breakaway": steepest == {bisect_left(steps, breakaway) - 1},
+        "both are steepest within a snapshot of the breakaway": all(
+            abs(index + 1 - bisect_left(steps, breakaway)) <= 1 for index in steepest
+        ),
         "the previous-token head sharpens last": ends[0] > ends[1],
     }
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from toy.analysis.inputs import analysis
 from toy.errors import ToyError, require_range
@@ -93,7 +94,7 @@ class Decompiler:
         result, match = self.result, self.match
         if self.untrained:
             return result.without_program(self.untrained)
-        with torch.no_grad(), cpu_settings(THREADS):
+        with torch.no_grad(), cpu_settings(THREADS), threadpool_limits(THREADS, "blas"):
             search = Search(self.fitting, advance)
             for program in longer_and_longer(search):
                 judged = self.exam.judge(program)

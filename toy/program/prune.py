@@ -1,5 +1,6 @@
 """Closes gates, a few more in each round, and keeps the program that each round leaves."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -12,7 +13,8 @@ from toy.program.means import streams
 from toy.program.scales import stand_in
 
 PRICES = (0.002, 0.004, 0.007, 0.012, 0.02, 0.035, 0.07)  # of an open gate, in nats
-SKIPPED, CROWDED = (0.007, 0.02), 50  # by a quick search, while more terms than this are open
+# A quick search skips these prices while more terms than this are open.
+SKIPPED_ABOVE = {0.002: 120, 0.007: 50, 0.02: 50}
 CLOSED = 0.06
 WIDE = 1500  # while more terms than this are open, fewer examples are taken at once
 RANKS = (None, 0, 4, 10)  # of the stand-ins for LayerNorm's scale: None is a constant
@@ -49,7 +51,7 @@ def prune(gated: Gated, fitting: Fitting) -> Iterator[Gates]:
     descent = Descent(gated.open_gates())
     gated.narrow(descent.result())
     for price in PRICES:
-        if not fitting.thorough and price in SKIPPED and descent.moving.sum() > CROWDED:
+        if not fitting.thorough and descent.moving.sum() > SKIPPED_ABOVE.get(price, math.inf):
             continue
         for step, rate in enumerate(falling(0.07, fitting.steps(70)), 1):
             trials = fitting.batch(min(1, WIDE / max(int(descent.moving.sum()), 1)))

@@ -55,7 +55,8 @@ class Search:
         self.advance(1)
         self.merging = False
         best = self.trimmed(self.simplified(self.judged(best.program, best.score)))
-        steps, rate, times = (150, 0.03, 2) if self.fitting.thorough else (35, 0.04, 1)
+        quick_steps = 35 if len(best.program.terms) <= MANY else 18
+        steps, rate, times = (150, 0.03, 2) if self.fitting.thorough else (quick_steps, 0.04, 1)
         program = tune(best.program, self.fitting, steps, rate, times)
         self.advance(1)
         return self.annotated(rounded(program)), longer
@@ -172,7 +173,8 @@ class Search:
     def need(self, program: Program) -> list[float]:
         """For each term, the loss without it."""
         numbers, need = Numbers.of(program), []
-        few = self.few if len(program.terms) <= MANY else self.few[: 2 * self.fitting.pairs_a_step]
+        pairs = self.fitting.pairs_a_step // (1 if self.fitting.thorough else 2)
+        few = self.few if len(program.terms) <= MANY else self.few[: 2 * pairs]
         for index, table in enumerate(list(numbers.tables)):
             numbers.tables[index] = torch.zeros_like(table)
             need.append(float(self.fitting.loss(logits_of(program, numbers), few)))
@@ -182,7 +184,8 @@ class Search:
     def annotated(self, program: Program) -> Program:
         """With each line's terms in order of need, and with what its words depend on."""
         need = self.need(program)
-        self.note_shorter(program, need)
+        if self.fitting.thorough or len(need) <= MANY:
+            self.note_shorter(program, need)
         order = sorted(range(len(need)), key=lambda i: (depth(program.terms[i].head), -need[i]))
         use, asked = Usage(program, self.fitting.sample), {}
         for line in program.lines:
