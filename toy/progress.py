@@ -11,7 +11,7 @@ QUIET_SECONDS = 2.0
 LAYOUT = "{desc}: {percentage:3.0f}% |{bar:20}| {elapsed}, about {remaining} left{postfix}"
 
 
-class Bar(tqdm):  # type: ignore[type-arg]
+class Bar(tqdm):
     _lock = threading.RLock()  # tqdm's own lock starts a process
 
 

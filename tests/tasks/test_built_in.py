@@ -87,9 +87,11 @@ def test_motif_doubles_letters_in_training_only():
         examples = draw(2000, generator(Split.TRAINING, 0))
         return examples.slices["letter twice or more in motif"].any(1).mean()
 
-    task = partial(toy.get_task, "motif", period=2)
-    assert share(task().generate) == pytest.approx(1 / 26, abs=0.02)
-    assert share(task().generate_training) == pytest.approx(0.52, abs=0.04)
+    task, by_chance = partial(toy.get_task, "motif", period=4), 1 - 25 * 24 * 23 / 26**3
+    assert share(task().generate) == pytest.approx(by_chance, abs=0.03)
+    assert share(task().generate_training) == 1
+    assert share(task(doubles=0.5).generate_training) == pytest.approx(0.6, abs=0.04)
+    assert share(task(period=2).generate_training) == pytest.approx(1 / 26, abs=0.02)
     assert share(task(distinct=True).generate_training) == 0
 
 

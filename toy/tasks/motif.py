@@ -118,7 +118,8 @@ class Motif(Task):
             return self.generate(n, rng)
         motifs, period = self.draw_motifs(n, rng), rng.choice(self.periods, n)
         # Most mistakes are at a letter that occurs twice, where one letter of context is too few.
-        rows = np.flatnonzero((rng.random(n) < self.doubles) & (period > 1))
+        # A very short motif with such a letter would mostly be that letter.
+        rows = np.flatnonzero((rng.random(n) < self.doubles) & (period >= 4))
         original = rng.integers(period[rows])
         copy = (original + rng.integers(1, period[rows])) % period[rows]
         motifs[rows, copy] = motifs[rows, original]
