@@ -30,7 +30,7 @@ COLUMNS = ["motif", "first-unique", "addition", "filter", "examples-10x", *TRAIN
 
 
 def save_long_model(path, length=2048, waves=13):
-    """The hand-built induction model, with waves for positions, since training one takes hours."""
+    """The hand-built induction model, with waves for positions, since training one is slow."""
     import torch
 
     import toy
