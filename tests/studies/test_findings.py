@@ -219,3 +219,9 @@ def test_both_ends_of_a_connection_name_it():
     told = {head: wiring(setting, story.circuit, head) for head in ("0.0", "1.1")}
     assert "writes to the keys of 1.1" in told["0.0"]
     assert "keys read 0.0 and 0.1" in told["1.1"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["filter-eager", "first-unique-published"])
+def test_the_quick_search_finds_the_longest_shipped_programs(name):
+    assert toy.decompile(*toy.load(name), quick=True).code is not None

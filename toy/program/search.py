@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from toy.program.fitting import FEW_TERMS, SCALE_LENGTH, Fitting, breadth, reading
+from toy.program.fitting import FAIR_MATCH, FEW_TERMS, SCALE_LENGTH, Fitting, breadth, reading
 from toy.program.interpreter import Numbers
 from toy.program.judgement import Agreement, attention_overlap, logits_of
 from toy.program.language import Program
@@ -55,7 +55,8 @@ class Search:
         self.advance(1)
         self.merging = False
         best = self.trimmed(self.simplified(self.judged(best.program, best.score)))
-        quick_steps = 35 if len(best.program.terms) <= MANY else 18
+        is_settled = len(best.program.terms) > MANY and best.score.match >= FAIR_MATCH
+        quick_steps = 18 if is_settled else 35
         steps, rate, times = (150, 0.03, 2) if self.fitting.thorough else (quick_steps, 0.04, 1)
         program = tune(best.program, self.fitting, steps, rate, times)
         self.advance(1)
