@@ -2,13 +2,15 @@
 
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NoReturn
 
 from tqdm import tqdm
 
 QUIET_SECONDS = 2.0
 LAYOUT = "{desc}: {percentage:3.0f}% |{bar:20}| {elapsed}, about {remaining} left{postfix}"
+
+type Advance = Callable[[int], object]  # moves a bar on by some steps
 
 
 class Bar(tqdm):

@@ -1,6 +1,6 @@
 """From a model to a short program, judged on examples that the search never saw."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
@@ -20,7 +20,7 @@ from toy.program.search import STAGES, Search
 from toy.program.trials import Sampler, SwapTrials
 from toy.program.tune import rounded
 from toy.program.values import TypedExample
-from toy.progress import bar
+from toy.progress import Advance, bar
 from toy.result import percent
 from toy.tasks.examples import MAX_SEED, Split
 from toy.tasks.task import Task
@@ -89,7 +89,7 @@ class Decompiler:
                 self.fitting = Fitting(sampler, match, QUICK if quick else 1)
                 self.exam = Exam(sampler, max(2, examples // 4) if quick else examples)
 
-    def run(self, advance: Callable[[int], object]) -> Decompiled:
+    def run(self, advance: Advance) -> Decompiled:
         """`advance` is told of each stage that is done."""
         result, match = self.result, self.match
         if self.untrained:

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from toy.errors import ToyError
-from toy.model.operations import softmax, take
+from toy.model.operations import causal_mask, softmax, take
 from toy.program.language import Program
 from toy.program.variables import HEAD, LOGITS, POS, TOKEN, inner, layer_of, route
 
@@ -209,8 +209,7 @@ def partners(values: Values) -> Values:
 
 def attention_mask(program: Program, tokens: Int[Tensor, "batch pos"]) -> Tensor:
     """0 where a query may look, and -inf elsewhere: [#batch, query, key]."""
-    length = tokens.shape[1]
-    mask = torch.full((1, length, length), -torch.inf).triu(1)
+    mask = causal_mask(tokens.shape[1], torch.float32, tokens.device)[0]
     if program.mask is None:
         return mask
     is_query, is_key = (

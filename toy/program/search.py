@@ -1,6 +1,5 @@
 """The search for a short program: prune the gated model, merge heads, and simplify the rest."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,6 +17,7 @@ from toy.program.tabulate import tabulate
 from toy.program.tune import rounded, tune
 from toy.program.usage import Usage
 from toy.program.variables import LOGITS, POS, depth, route
+from toy.progress import Advance
 
 PASSES, TRIMS = 5, 3
 MANY = 30  # terms: beyond this, each is weighed on fewer examples
@@ -37,7 +37,7 @@ class Found:
 
 
 class Search:
-    def __init__(self, fitting: Fitting, advance: Callable[[int], object]) -> None:
+    def __init__(self, fitting: Fitting, advance: Advance) -> None:
         self.fitting, self.advance = fitting, advance
         self.merging = True
         self.few = fitting.sample[: 4 * fitting.pairs_a_step]

@@ -7,9 +7,8 @@ from threading import Event
 
 import torch
 
+from toy.progress import Advance
 from toy.training.device import cpu_settings
-
-type Advance = Callable[[int], object]  # moves a bar on by some steps
 
 
 @contextmanager

@@ -11,8 +11,9 @@ from toy.program.search import STAGES
 from toy.program.trials import Sampler
 from toy.program.variables import LOGITS
 from toy.program.words import Words
+from toy.progress import Advance
 from toy.result import Code
-from toy.studies.background import Advance, in_background
+from toy.studies.background import in_background
 from toy.studies.general.looks import chooses, counts_tokens
 from toy.studies.story import Setting, Story
 
