@@ -24,7 +24,7 @@ from toy.tasks.task import Task
 EXACT_UP_TO = 400  # edges
 CHECKED = 48  # edges whose attribution is compared with the exact effect
 STEPS = 4  # of integrated gradients
-MAX_NUMBERS = 2**24  # held at once for a chunk of examples
+MAX_NUMBERS = 2**23  # held at once for a chunk of examples
 ROWS_SHOWN = 20
 INVISIBLE = (
     "An edge that carries only position is the same in both runs of a pair, so it has no effect "

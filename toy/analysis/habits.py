@@ -17,7 +17,7 @@ def telling_position(answers: OwnAnswers, head: str) -> tuple[int, int, float, f
     kinds = answers.answers.unique().tolist()
     if len(kinds) != 2 or not answers.has_variety:
         return None
-    pattern = answers.run.at_scored(f"{head}.pattern")
+    pattern = answers.at_scored(f"{head}.pattern")
     shares = torch.stack([pattern[answers.answers == kind].mean(0) for kind in kinds])
     gaps = shares - shares.flip(0)
     kind, pos = divmod(int(gaps.argmax()), gaps.shape[1])
@@ -40,7 +40,7 @@ def compared_positions(answers: OwnAnswers, head: str) -> Compared | None:
     is_equal = tokens[:, :, None] == tokens[:, None]
     cases = torch.stack([is_equal & present, ~is_equal & present])
     counts = cases.sum(1)
-    equal, other = (pattern * cases).sum(1) / counts.clamp(min=1)
+    equal, other = torch.stack([(pattern * case).sum(0) for case in cases]) / counts.clamp(min=1)
     is_compared = (equal - other >= TELLING) & (counts >= FEWEST).all(0)
     if not 0 < is_compared.sum() <= MOST_COMPARED or is_compared.sum(1).max() > 1:
         return None

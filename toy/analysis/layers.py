@@ -7,7 +7,6 @@ from jaxtyping import Float
 from torch import Tensor
 
 from toy.analysis.own_answers import OwnAnswers
-from toy.intervene.edits import ablate
 
 ENOUGH, WORTH_TELLING = 0.97, 0.9  # of the model's answers
 MOST_PARTS = 3
@@ -38,16 +37,15 @@ def rebuild(fitting: OwnAnswers, judging: OwnAnswers, layer: int) -> Rebuilt:
 
     It is for a layer before the last, whose output at any position may be read.
     """
-    trace, present = fitting.run.trace, fitting.batch.present[..., None]
-    output = (trace[f"{layer + 1}.resid"] - trace[f"{layer}.resid"]).float()
+    present = fitting.batch.present[..., None]
+    output = (fitting.streams[layer + 1] - fitting.streams[layer]).float()
 
     def fitted(names: list[str], answers: OwnAnswers) -> Stream:
         weights = least_squares(features(fitting, names, fitting) * present, output)
         return torch.einsum("bpf,pfd->bpd", features(answers, names, fitting), weights)
 
     def kept(names: list[str], answers: OwnAnswers) -> float:
-        stream = answers.run.trace[f"{layer}.resid"] + fitted(names, answers)
-        return answers.kept(ablate(f"{layer + 1}.resid", stream))
+        return answers.kept_with_stream(layer + 1, answers.streams[layer] + fitted(names, answers))
 
     chosen, so_far = list[str](), kept([], fitting)
     while so_far < ENOUGH and len(chosen) < MOST_PARTS:

@@ -52,10 +52,10 @@ def head_wave(answers: OwnAnswers, head: str, tokens: list[str]) -> int | None:
     """A frequency that is strong three times over: in the scores that the head gives the tokens
     where it answers, in their values, and in its output as a function of the answer."""
     config, batch = answers.model.config, answers.batch
-    values = answers.run.trace[f"{head}.v"][batch.present]
+    values = answers.everywhere(f"{head}.v")[batch.present]
     by_token = means(values, batch.tokens[batch.present], config.ids(tokens))
     said = [config.output_vocab.index(word) for word in tokens]
-    by_answer = means(answers.run.at_scored(f"{head}.out"), answers.answers, said)
+    by_answer = means(answers.at_scored(f"{head}.out"), answers.answers, said)
     in_scores = waves_in_scores(answers, head, config.ids(tokens))
     power = torch.stack([in_scores, fourier_power(by_token), fourier_power(by_answer)]).amin(0)
     return int(power.argmax()) + 1 if power.max() >= STRONG else None
@@ -64,7 +64,7 @@ def head_wave(answers: OwnAnswers, head: str, tokens: list[str]) -> int | None:
 def waves_in_scores(answers: OwnAnswers, head: str, ids: list[int]) -> Float[Tensor, " frequency"]:
     """The share of the scores' variance that each wave explains, among the keys that it uses."""
     rows, queries = answers.batch.scored.nonzero()[:ROWS].unbind(1)
-    pattern, scores = (answers.run.at_scored(f"{head}.{x}")[:ROWS] for x in ("pattern", "scores"))
+    pattern, scores = (answers.at_scored(f"{head}.{x}")[:ROWS] for x in ("pattern", "scores"))
     is_token = (answers.batch.tokens[rows][..., None] == torch.tensor(ids)).to(scores)
     usual = means(pattern, queries, queries.tolist())
     weights = (usual * is_token.sum(-1))[..., None]

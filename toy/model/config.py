@@ -99,7 +99,7 @@ class Config:
     def chunk_size(self, length: int) -> int:
         """How many examples to run at once, so that activations stay in the processor's cache."""
         widest = max(self.d_model, len(self.output_vocab), self.n_heads * max(self.d_head, length))
-        return max(1, 2**19 // (length * widest * max(1, self.n_layers // 4)))
+        return max(1, 2**19 // (length * widest * max(1, self.n_layers // 2)))
 
     def locate(self, head: str) -> tuple[int, int]:
         """The layer and index of a head written "1.0" or "L1H0"."""

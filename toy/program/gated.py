@@ -17,7 +17,7 @@ from toy.model.operations import softmax, take
 from toy.model.transformer import Stream, Transformer
 from toy.program.centred import Reading, Vectors
 from toy.program.exact import position_embeddings
-from toy.program.means import ROWS, Centring, Layer
+from toy.program.means import Centring, Layer, rows_at_once
 from toy.program.scales import StandIn
 from toy.program.trials import SwapTrials
 from toy.program.variables import POS, TOKEN, inner, route, through
@@ -54,9 +54,9 @@ class Gated:
             plan = Plan(list(range(config.n_heads)), everything, everything, everything)
             self.prepare(index, plan, set(names))
             gates = torch.ones(config.n_heads, len(names), len(names))
-            made = []
-            for start in range(0, len(examples), ROWS):
-                rows = slice(start, start + ROWS)
+            made, size = [], rows_at_once(model, examples)
+            for start in range(0, len(examples), size):
+                rows = slice(start, start + size)
                 vectors = {name: z[rows] for name, z in means.vectors.items()}
                 made.append(self.attend(index, plan, gates, examples[rows], vectors, None))
             means.vectors |= {name: torch.cat([part[name] for part in made]) for name in made[0]}

@@ -123,7 +123,8 @@ class Exam:
 
     def judge(self, program: Program) -> Judgement:
         score = Agreement.of(logits_of(program), self.trials)
-        overlap = attention_overlap(program, self.model, self.trials[: min(self.examples, 128)])
+        rows = min(self.examples, 128, self.model.config.chunk_size(self.trials.tokens.shape[1]))
+        overlap = attention_overlap(program, self.model, self.trials[:rows])
         return Judgement(score.match, score.swapped, overlap, self.examples)
 
 

@@ -17,7 +17,6 @@ from toy.program.variables import POS, TOKEN, route
 
 type Weights = Float[Tensor, "batch pos"]  # how much each place counts in a mean
 UNDIVIDED = 1.0
-ROWS = 64  # examples that are run at once
 
 
 @dataclass(frozen=True)
@@ -32,10 +31,15 @@ class Layer:
     divides_pos: bool
 
 
+def rows_at_once(model: Transformer, examples: SwapTrials) -> int:
+    """Even, and fewer than in a plain run, since each variable has activations of its own."""
+    return 2 * max(1, min(32, model.config.chunk_size(examples.tokens.shape[1]) // 8))
+
+
 def streams(model: Transformer, examples: SwapTrials) -> list[Stream]:
     """The residual stream that enters each layer, and the final one."""
     sites = [f"{layer}.resid" for layer in range(model.config.n_layers + 1)]
-    traces = (model.run(chunk.tokens) for chunk in examples.chunks(ROWS))
+    traces = (model.run(chunk.tokens) for chunk in examples.chunks(rows_at_once(model, examples)))
     by_chunk = [[trace[site] for site in sites] for trace in traces]
     return [torch.cat(parts) for parts in zip(*by_chunk, strict=True)]
 

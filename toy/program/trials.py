@@ -140,7 +140,7 @@ class Sampler:
         scored, targets = (take(x.flatten(0, 1)[..., None], at)[..., 0] for x in (scored, targets))
         which = which.repeat_interleave(2)
         logits = self.logits(tokens, which, at)
-        few = slice(min(64, 2 * plain))
+        few = slice(min(64, 2 * plain, self.model.config.chunk_size(length)))
         final = take(self.model.run(tokens[few])["final"], at[few])
         log_probs = (logits / scale(self.model.norm, final)[scored[few]].mean()).log_softmax(-1)
         return SwapTrials(heads, tokens, present, which, at, scored, targets, log_probs)

@@ -8,7 +8,6 @@ from toy.analysis.edges import EdgeEffect
 from toy.analysis.importance import Importance, Served
 from toy.analysis.roles import UNUSED
 from toy.analysis.sources import Source
-from toy.intervene.edits import ablate
 from toy.intervene.graph import Edge, EdgeGraph, Node
 from toy.model.config import Config
 from toy.result import Figure, Heatmap, listing, percent
@@ -90,7 +89,7 @@ def beyond_resampling(setting: Setting, head: str, lost: float) -> list[str]:
             "That is because similar inputs share what it carries. It is needed: with its "
             f"average output, just {percent(averaged, 0)} of the answers stay."
         ]
-    if averaged >= NEARLY_ALL > CLEARLY + (zeroed := judging.kept(ablate(f"{head}.z", "zero"))):
+    if averaged >= NEARLY_ALL > CLEARLY + (zeroed := judging.kept(f"{head}.z", "zero")):
         return [
             "For most answers it only adds a constant for the position: with that alone "
             f"{percent(averaged, 0)} of the answers stay, and with no output {percent(zeroed, 0)}."
