@@ -95,6 +95,20 @@ def test_motif_doubles_letters_in_training_only():
     assert share(task(distinct=True).generate_training) == 0
 
 
+def test_first_unique_dwells_on_late_answers_in_training_only():
+    def share_without_answer(draw):
+        examples = draw(4000, generator(Split.TRAINING, 0))
+        for tokens, targets in zip(examples.tokens[:100], examples.targets, strict=False):
+            assert task().words(targets[1:]) == task().solve(task().words(tokens))[1:]
+        return examples.slices["none unique"].mean()
+
+    task = partial(toy.get_task, "first-unique")
+    usual = share_without_answer(task().generate)
+    assert share_without_answer(task(repeats=0).generate_training) == usual
+    half, every = (share_without_answer(task(repeats=r).generate_training) for r in (0.5, 1))
+    assert every > 2 * usual and half == pytest.approx((usual + every) / 2, rel=0.15)
+
+
 def test_addition_dwells_on_nines_and_zeros_in_training_only():
     def shares(examples):
         a, b = examples.tokens[:, 1:4], examples.tokens[:, 6:9]

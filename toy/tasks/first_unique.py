@@ -15,6 +15,8 @@ from toy.tasks.presets import PUBLISHED, SOAP
 from toy.tasks.syntax import MANY, Field, Syntax
 from toy.tasks.task import Counterfactual, Task
 
+REPEAT_CHANCE, REPEATS_FROM = 0.28, 5  # at each letter of such an example, from this one on
+
 
 @dataclass(frozen=True)
 class FirstUnique(Task):
@@ -22,27 +24,29 @@ class FirstUnique(Task):
 
     letters: int = 10
     length: int = 19
+    repeats: float = 0.5  # in training only: the share of examples that often repeat their answer
 
     name = "first-unique"
     goals: ClassVar[Mapping[str, float]] = {"overall": 0.998}
     # Where the first layer learns as fast as the second, some seeds stall near 90%.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "default": SOAP | dict(
-            heads=3, d_model=48, d_head=16, warmup=60, cooldown=0.78, refresh=10,
-            reach=0.15, patience=300, max_steps=4400, restarts=3,
-            lr=0.02, first_layer_rate=0.4, weight_decay=0.02, embed_lr=0.02,
-            position_std=0.15, init_scale=0.4,
+            heads=3, d_model=48, d_head=16, warmup=44, cooldown=0.765, refresh=10,
+            reach=0.3, patience=300, max_steps=4400, restarts=3,
+            lr=0.017, first_layer_rate=0.42, weight_decay=0.025, embed_lr=0.013,
+            position_std=0.11, init_scale=0.35,
         ),
         "shipped": SOAP | dict(
             steps=2500, warmup=250, cooldown=0.6, refresh=5, first_layer_rate=1, weight_decay=0.05,
-            embed_lr=0.01, position_std=0.3, init_scale=1,
+            embed_lr=0.01, position_std=0.3, init_scale=1, repeats=0,
         ),
-        "published": PUBLISHED | dict(d_model=42, d_head=14, steps=9800),
+        "published": PUBLISHED | dict(d_model=42, d_head=14, steps=9800, repeats=0),
     }  # fmt: skip
 
     def __post_init__(self) -> None:
         require_range("letters", self.letters, 2, 26)
         require_range("length", self.length, 2, MAX_CONTEXT - 1)
+        require_range("repeats", self.repeats, 0, 1)
 
     @property
     def vocab(self) -> Sequence[str]:
@@ -54,6 +58,25 @@ class FirstUnique(Task):
 
     def generate(self, n: int, rng: Generator) -> Examples:
         return self.label(rng.integers(self.letters, size=(n, self.length)))
+
+    def generate_training(self, n: int, rng: Generator) -> Examples:
+        """Most mistakes are where the answer is a late letter, or none. Repeats make it so."""
+        # A subclass may draw its letters in another way.
+        if not self.repeats or type(self) is not FirstUnique:
+            return self.generate(n, rng)
+        letters = rng.integers(self.letters, size=(n, self.length))
+        repeating = rng.random((n, 1)) < self.repeats
+        repeating = repeating & (rng.random(letters.shape) < REPEAT_CHANCE)
+        # The position of each letter that has occurred once; `unseen` or `repeated` otherwise.
+        rows, unseen, repeated = np.arange(n), self.length, self.length + 1
+        once_at = np.full((n, self.letters), unseen)
+        for position, letter in enumerate(letters.T):
+            if position >= REPEATS_FROM:
+                answer = once_at.argmin(1)
+                chosen = repeating[:, position] & (once_at[rows, answer] < unseen)
+                letter[chosen] = answer[chosen]
+            once_at[rows, letter] = np.where(once_at[rows, letter] == unseen, position, repeated)
+        return self.label(letters)
 
     def label(self, letters: Ints) -> Examples:
         n, length = letters.shape

@@ -95,6 +95,7 @@ RECIPES: dict[str, dict[str, dict[str, Any]]] = {
 # Options that built-in tasks gained later, at the values that do what was done then.
 ADDED_SINCE: dict[str, dict[str, Any]] = {
     "filter": {"soft_targets": False},
+    "first-unique": {"repeats": 0.0},
     "motif": {"doubles": 0.0, "soft_targets": False},
 }
 
