@@ -225,3 +225,19 @@ def test_training_draws_a_rare_answer_often_and_evaluation_does_not():
     palindromes = drawn.tokens[drawn.targets[:, -1] == yes, :6]
     assert (palindromes == palindromes[:, ::-1]).all()
     assert len(palindromes) > 1200 and len(np.unique(palindromes, axis=0)) > 500
+
+
+def test_the_standard_error_allows_for_mistakes_that_come_in_clusters():
+    """Over many samples of a model that is just at its goal, the margin has a spread of 1."""
+    task, rng = toy.get_task("motif"), torch.Generator().manual_seed(0)
+    watcher = monitor.Monitor(toy.load("motif")[0], task, 0)
+    watcher.aims = {"overall": 0.97}
+    batch, margins = task.sample(1000), []
+    for _ in range(150):
+        is_hard = torch.rand(len(batch), 1, generator=rng) < 0.02
+        wrong = torch.rand(batch.scored.shape, generator=rng) < torch.where(is_hard, 0.5, 0.02)
+        said = ((batch.targets + wrong) % task.letters)[batch.scored]
+        tally = monitor.Tally()
+        tally.add(batch, torch.eye(task.letters)[said])
+        margins.append(watcher.margin(tally, "overall"))
+    assert float(torch.tensor(margins).std()) == pytest.approx(1, abs=0.2)

@@ -38,7 +38,7 @@ class Motif(Task):
     # Without the smoothing, the model's program follows head swaps 72% of the time, not 82%.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "default": dict(
-            heads=2, d_model=48, d_head=24, batch=32, warmup=15, cooldown=0.76,
+            heads=2, d_model=48, d_head=24, batch=32, warmup=15, cooldown=0.78,
             reach=0.08, patience=250, max_steps=2800, restarts=3, label_smoothing=0.2,
             lr=0.08, first_layer_rate=0.48, weight_decay=0.12,
             embed_lr=0.042, embed_weight_decay=0.1, beta1=0.5, beta2=0.98,

@@ -23,6 +23,7 @@ class Tally:
         self.answers: Counter[int] = Counter()
         self.nats: dict[str, float] = {}
         self.sequences = self.right_sequences = 0
+        self.squared_mistakes = 0  # each sequence's number of mistakes, squared
 
     def add(self, batch: Batch, logits: Float[Tensor, "scored vocab"]) -> None:
         logits = logits.cpu()
@@ -39,7 +40,9 @@ class Tally:
             self.nats[name] = self.nats.get(name, 0.0) + nats
         asked = int(batch.scored.any(1).sum())
         self.sequences += asked
-        self.right_sequences += asked - len(batch.scored.nonzero()[~right, 0].unique())
+        mistakes = batch.scored.nonzero()[~right, 0].unique(return_counts=True)[1]
+        self.right_sequences += asked - len(mistakes)
+        self.squared_mistakes += int(mistakes.square().sum())
 
     @property
     def accuracies(self) -> dict[str, float]:

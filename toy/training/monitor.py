@@ -165,9 +165,8 @@ class Monitor:
         """By how many standard errors the mistakes are fewer than the goal allows."""
         mistakes = tally.counts[name] - tally.right[name]
         allowed = (1 - self.aims[name]) * tally.counts[name]
-        # Mistakes come in clusters, since one hard sequence holds several.
-        wrong_sequences = tally.sequences - tally.right_sequences
-        cluster = (tally.counts["overall"] - tally.right["overall"]) / max(1, wrong_sequences)
+        # One hard sequence holds several mistakes, which multiplies the variance of their number.
+        cluster = tally.squared_mistakes / max(1, tally.counts["overall"] - tally.right["overall"])
         return (allowed - mistakes) / math.sqrt((mistakes + 1) * max(1, cluster))
 
     def rounds(self, step: int) -> Iterator[Iterator[Batch]]:
