@@ -35,7 +35,9 @@ def test_a_resumed_run_ends_at_the_same_weights(tmp_path):
 
     options = dict(steps=30, device="cuda")
     whole = toy.train("addition", **options)
-    assert toy.train("addition", out=tmp_path, progress=interrupt, **options).steps_done == 13
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        toy.train("addition", out=tmp_path, progress=interrupt, **options)
+    assert stopped.value.run.steps_done == 13
     resumed = toy.train("addition", out=tmp_path, resume=True, **options)
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
 
