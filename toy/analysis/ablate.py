@@ -12,7 +12,7 @@ from toy.analysis.breakdown import Divisible, Means, for_each_group
 from toy.analysis.inputs import HeadSets, analysis, head_sets
 from toy.analysis.sizing import sized
 from toy.analysis.sources import Source, choose_source
-from toy.analysis.subspace import mean_of
+from toy.analysis.subspace import means_of
 from toy.errors import ToyError, choose
 from toy.intervene.edits import BASELINES, ablate
 from toy.intervene.rerun import Rerun
@@ -134,7 +134,7 @@ def fixed_baselines(source: Source, baseline: str) -> dict[str, Tensor | str]:
     config = source.model.config
     if baseline == "zero":
         return dict.fromkeys(config.heads, "zero")
-    by_layer = (mean_of(source, f"{layer}.z") for layer in range(config.n_layers))
+    by_layer = means_of(source, [f"{layer}.z" for layer in range(config.n_layers)]).values()
     return dict(zip(config.heads, (*layer for layer in by_layer), strict=True))
 
 

@@ -103,7 +103,9 @@ def patching(
             other_tokens=spell(model, source.other) if isinstance(source, TypedInput) else None,
         )
 
-    return over_pairs(source, metric, by, measure, build)
+    # A patch of one position reruns only what follows it, so more examples fit the cache.
+    size = (1 if is_coarse else 3) * model.config.chunk_size(source.length)
+    return over_pairs(source, metric, by, measure, build, size)
 
 
 def spans_of(length: int) -> list[range]:

@@ -1,6 +1,7 @@
 """The directions along which an activation really varies."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -13,30 +14,41 @@ from toy.intervene.rerun import Rerun
 
 FITTING_EXAMPLES = 512
 
+type Moments = tuple[Float[Tensor, "*head dim"], Float[Tensor, "*head dim dim"]]
 
-def activations(source: Source, site: str) -> Iterator[Float[Tensor, "row *dim"]]:
-    """The values of `site` at the positions that matter, on examples that are kept for fitting."""
+
+def activations(
+    source: Source, sites: Sequence[str]
+) -> Iterator[tuple[str, Float[Tensor, "row *dim"]]]:
+    """Each site's values at the positions that matter, on examples that are kept for fitting."""
     examples = affordable(FITTING_EXAMPLES, source.model, source.task, runs=32)
     for batch in replace(source, groups=()).fitting(examples).chunks():
-        yield Rerun(source.model, batch).where_it_matters(site)
+        run = Rerun(source.model, batch)
+        for site in sites:
+            yield site, run.where_it_matters(site).double()
 
 
-def mean_of(source: Source, site: str) -> Float[Tensor, "*head dim"]:
-    totals = [(rows.sum(0), len(rows)) for rows in activations(source, site)]
-    return torch.stack([total for total, _ in totals]).sum(0) / sum(count for _, count in totals)
+def means_of(source: Source, sites: Sequence[str]) -> dict[str, Float[Tensor, "*head dim"]]:
+    counts, totals = Counter[str](), dict.fromkeys(sites, torch.zeros(()))
+    for site, rows in activations(source, sites):
+        counts[site] += len(rows)
+        totals[site] = totals[site] + rows.sum(0)
+    return {site: (totals[site] / counts[site]).to(source.model.W_E) for site in sites}
 
 
-def moments(
-    source: Source, site: str
-) -> tuple[Float[Tensor, "*head dim"], Float[Tensor, "*head dim dim"]]:
-    """The mean and covariance of `site`, in double precision."""
-    count, total, products = 0, torch.zeros(()), torch.zeros(())
-    for rows in activations(source, site):
-        rows = rows.double()
-        count, total = count + len(rows), total + rows.sum(0)
-        products = products + torch.einsum("n...i,n...j->...ij", rows, rows)
-    mean = total / count
-    return mean, products / count - mean[..., None] * mean[..., None, :]
+def moments(source: Source, sites: Sequence[str]) -> dict[str, Moments]:
+    """Each site's mean, as `means_of` gives it, and its covariance in double precision."""
+    counts, totals = Counter[str](), dict.fromkeys(sites, torch.zeros(()))
+    products, found = dict(totals), {}
+    for site, rows in activations(source, sites):
+        counts[site] += len(rows)
+        totals[site] = totals[site] + rows.sum(0)
+        products[site] = products[site] + torch.einsum("n...i,n...j->...ij", rows, rows)
+    for site in sites:
+        mean = totals[site] / counts[site]
+        covariance = products[site] / counts[site] - mean[..., None] * mean[..., None, :]
+        found[site] = mean.to(source.model.W_E), covariance
+    return found
 
 
 def axes(
@@ -55,7 +67,6 @@ def principal_directions(
     Float[Tensor, "*head direction"],
 ]:
     """The mean of `site`, its principal directions (largest first), and the spread along each."""
-    mean, covariance = moments(source, site)
+    mean, covariance = moments(source, [site])[site]
     directions, spreads = axes(covariance)
-    like = source.model.W_E
-    return mean.to(like), directions.to(like), spreads.to(like)
+    return mean, directions.to(mean), spreads.to(mean)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -83,15 +84,17 @@ class Activations:
 
     def record(self, site: Site, value: Tensor) -> Tensor:
         """Apply the edits of `site` to `value`, and keep the result."""
-        for head, change in self._changes.get(site, ()):
+        for of_all, changes in groupby(self._changes.get(site, ()), lambda each: each[0] is None):
             if site.kind != "resid":
                 value = self._for_each_head(value)
-            if head is None:
-                value = change(value, self)
+            if of_all:
+                for _, change in changes:
+                    value = change(value, self)
             else:
-                heads = list(value.unbind(1))
-                heads[head] = change(heads[head], self)
-                value = torch.stack(heads, 1)
+                heads: dict[int | None, Tensor] = dict(enumerate(value.unbind(1)))
+                for head, change in changes:
+                    heads[head] = change(heads[head], self)
+                value = torch.stack(list(heads.values()), 1)
         if self._is_worth_keeping(site, value):
             self._values[site] = value
         return value

@@ -14,7 +14,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from toy.analysis.sources import Source
-from toy.analysis.subspace import axes, mean_of, moments
+from toy.analysis.subspace import axes, moments
 from toy.intervene.edits import project
 from toy.model.activations import Edit
 from toy.model.linear import constant, fold
@@ -85,36 +85,32 @@ def from_weights(block: Attention, kind: str) -> tuple[Float[Tensor, "head dim"]
     return constant(block.norm, W, b), gram(fold(block.norm, W))
 
 
-def head_bases(source: Source, layer: int, part: str, method: str) -> dict[str, Basis]:
-    model, kind = source.model, "z" if part == "out" else "q"
-    block = model.blocks[layer]
-    if method == "svd":
-        centres, covariances = from_weights(block, "v" if part == "out" else "q")
-    else:
-        # `mean_of` is the baseline of mean ablation, which rank 0 therefore equals.
-        centres, covariances = (
-            mean_of(source, f"{layer}.{kind}"),
-            moments(source, f"{layer}.{kind}")[1],
-        )
-    if part == "out":
-        metrics = written(model, block.W_O)
-    else:
-        metrics = (from_weights(block, "k") if method == "svd" else moments(source, f"{layer}.k"))[
-            1
-        ]
-    return {
-        f"{layer}.{head}": ordered(f"{layer}.{head}.{kind}", *of_head)
-        for head, of_head in enumerate(zip(centres, covariances, metrics, strict=True))
-    }
-
-
 def fit_bases(source: Source, names: list[str], part: str, method: str) -> dict[str, Basis]:
-    """A basis for each of `names`, from the weights or from the task's FITTING examples."""
+    """A basis for each of `names`, from the weights or from the task's FITTING examples.
+
+    Its centre is the baseline of mean ablation, which rank 0 of "pca" therefore equals.
+    """
     model = source.model
     if part == "resid":
         metric = written(model, torch.eye(model.config.d_model))
-        return {s: ordered(s, mean_of(source, s), moments(source, s)[1], metric) for s in names}
-    bases: dict[str, Basis] = {}
-    for layer in {model.config.locate(name)[0] for name in names}:
-        bases |= head_bases(source, layer, part, method)
-    return {name: bases[name] for name in names}
+        return {s: ordered(s, *found, metric) for s, found in moments(source, names).items()}
+    layers = sorted({model.config.locate(name)[0] for name in names})
+    kinds = "z" if part == "out" else "qk"
+    sites = {f"{layer}.{kind}": (layer, kind) for layer in layers for kind in kinds}
+    if method == "svd":  # z is a mean of values, so their weights stand for it
+        found = {
+            site: from_weights(model.blocks[layer], kind.replace("z", "v"))
+            for site, (layer, kind) in sites.items()
+        }
+    else:
+        found = moments(source, list(sites))
+    bases = {}
+    for name in names:
+        layer, head = model.config.locate(name)
+        centres, covariances = found[f"{layer}.{kinds[0]}"]
+        if part == "out":
+            metric = written(model, model.blocks[layer].W_O[head])
+        else:
+            metric = found[f"{layer}.k"][1][head]
+        bases[name] = ordered(f"{name}.{kinds[0]}", centres[head], covariances[head], metric)
+    return bases
