@@ -65,7 +65,7 @@ def test_a_run_that_never_gets_far_is_not_early():
         6,
         0,
         math.inf,
-        "forms only there",
+        "usually forms only there",
     )
     assert "never" in repr(result) and "seed 6 of x=b" in repr(result)
     assert json.dumps(result.to_dict(), allow_nan=False)

@@ -36,7 +36,7 @@ class Timing:
             return "too few seeds to tell"
         low, high = self.later_interval
         if low == math.inf or high == -math.inf:
-            return "forms only there" if low == math.inf else "forms only here"
+            return "usually forms only there" if low == math.inf else "usually forms only here"
         return "sooner" if high < 0 else "later" if low > 0 else "no clear difference"
 
 
