@@ -69,7 +69,7 @@ class OwnAnswers:
         site = Site.parse(name, self.model.config)
         whole, layer = site.of_all_heads, site.layer
         if whole not in self._latest:
-            parts = []
+            self._latest, parts = {}, []
             for chunk, resid in self.in_chunks(self.streams[layer]):
                 run = Activations(self.model, chunk.tokens)
                 self.model.blocks[layer](resid, run.layout(layer), run.tap(layer))

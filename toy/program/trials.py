@@ -142,7 +142,7 @@ class Sampler:
         logits = self.logits(tokens, which, at)
         few = slice(min(64, 2 * plain, self.model.config.chunk_size(length)))
         final = take(self.model.run(tokens[few])["final"], at[few])
-        log_probs = (logits / scale(self.model.norm, final)[scored[few]].mean()).log_softmax(-1)
+        log_probs = logits.div_(scale(self.model.norm, final)[scored[few]].mean()).log_softmax(-1)
         return SwapTrials(heads, tokens, present, which, at, scored, targets, log_probs)
 
     def logits(self, tokens: Tensor, swapped: Tensor, at: Tensor) -> Tensor:

@@ -25,6 +25,7 @@ from toy.tasks.identity import fingerprint
 from toy.training.load import load
 
 OWN_TOKENS, FEWEST_OWN = 13_000, 256  # and examples
+LONG = 64  # tokens: beyond this, attention takes most of the memory
 
 
 @dataclass(repr=False)
@@ -101,7 +102,8 @@ class Setting:
         """Some on which to fit a guess, and others on which to judge it."""
         wanted = min(4 * self.examples, OWN_TOKENS // self.task.n_ctx)
         plenty = affordable(wanted, self.model, self.task, runs=256)
-        fewest = affordable(FEWEST_OWN, self.model, self.task, runs=64)
+        usual = FEWEST_OWN if self.task.n_ctx <= LONG else FEWEST_OWN // 2
+        fewest = affordable(usual, self.model, self.task, runs=64)
         source = self.source_of(max(plenty, fewest))
         return OwnAnswers(source.fitting(source.examples)), OwnAnswers(source)
 

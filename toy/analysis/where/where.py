@@ -28,6 +28,7 @@ PAIRS = 256
 PAIRS_PER_STEP = 64
 MOST_SCORES = 2**23  # attention scores of one layer in such a step
 LEARNING_ROUNDS = 4  # directions are learned on this many times the pairs that choose
+LEARNING_TOKENS = 2**15  # but on no more than this, since their runs stay in memory
 KEPT = 0.95  # of the answers that the whole set moves
 RANDOM_SUBSPACES = 3
 
@@ -71,7 +72,8 @@ def locate(
     chosen = smallest_set(choosing, study.places)
     search = None
     if chosen and in_full:
-        search = search_directions(study, choosing, chosen, LEARNING_ROUNDS * fitting)
+        learning = min(LEARNING_ROUNDS * fitting, LEARNING_TOKENS // source.length)
+        search = search_directions(study, choosing, chosen, learning)
     return judge(study if in_full else replace(study, places=chosen), chosen, search, by)
 
 
@@ -121,6 +123,7 @@ def search_directions(
     learned = min(span, learn(trials, chosen, span, ranks_up_to(fewest(span))), key=fewest)
     ranks = ranks_up_to(fewest(learned))
 
+    del trials  # before the control's take as much memory again
     control = untrained(model.config, seed)
     trials = study.trials(control, pairs, a_step)
     its_span = varying(trials, chosen)
