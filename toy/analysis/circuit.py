@@ -216,6 +216,7 @@ def judge(
             for ratio, answers in ((right, clean.answers), (agreed, models_answers)):
                 hits = is_right(pair.score.scored(logits), answers)
                 ratio.add(clean.by_example(hits.float()), counts)
+        del pair  # before the next one's runs take as much memory again
     return [score_of(*circuit, never_above_one=metric == "kl") for circuit in ratios]
 
 

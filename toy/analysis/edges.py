@@ -24,7 +24,7 @@ from toy.tasks.task import Task
 EXACT_UP_TO = 400  # edges
 CHECKED = 48  # edges whose attribution is compared with the exact effect
 STEPS = 4  # of integrated gradients
-MAX_NUMBERS = 2**23  # held at once for a chunk of examples
+MAX_NUMBERS = 2**22  # held at once for a chunk of examples
 ROWS_SHOWN = 20
 INVISIBLE = (
     "An edge that carries only position is the same in both runs of a pair, so it has no effect "
@@ -110,6 +110,7 @@ def attribution(source: Source, kept: Mask, metric: Metric, steps: int) -> Float
         for step in range(steps):
             total += gradient(pair, torch.where(kept, (step + 0.5) / steps, 1.0))
         count += len(clean.answers)
+        del pair  # before the next one's runs take as much memory again
     return total * kept / (steps * count)
 
 
